@@ -1,0 +1,144 @@
+//! A JSON value kept as text.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use bytestring::ByteString;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::Object;
+
+/// One valid JSON value, as its sender wrote it.
+///
+/// Clones and nested values share one buffer. Key order and the digits of numbers survive, which
+/// they do not in a [`serde_json::Value`]. Equality compares the text.
+///
+/// ```
+/// # use toolbus_protocol::Json;
+/// let json: Json = r#"{"id": 12345678901234567890123}"#.parse()?;
+/// assert_eq!(json.to_object()?.get("id").unwrap().text(), "12345678901234567890123");
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Json(pub(crate) ByteString);
+
+impl Json {
+    /// `{}`
+    pub const EMPTY_OBJECT: Self = Self::literal("{}");
+    /// `true`
+    pub const TRUE: Self = Self::literal("true");
+
+    pub(crate) const fn literal(text: &'static str) -> Self {
+        Self(ByteString::from_static(text))
+    }
+
+    /// Serializes a value.
+    pub fn encode<T: Serialize + ?Sized>(value: &T) -> serde_json::Result<Self> {
+        serde_json::to_string(value).map(|text| Self(text.into()))
+    }
+
+    /// Deserializes this value.
+    pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_str(&self.0)
+    }
+
+    /// The JSON text. A string keeps its quotes and escapes; see [`Json::as_str`].
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
+    /// The content, if this is a string.
+    pub fn as_str(&self) -> Option<Cow<'_, str>> {
+        let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
+        if inner.contains('\\') {
+            self.decode::<String>().ok().map(Cow::Owned)
+        } else {
+            Some(Cow::Borrowed(inner))
+        }
+    }
+
+    /// Whether this is an object.
+    pub fn is_object(&self) -> bool {
+        self.0.starts_with('{')
+    }
+
+    /// Whether this is `null`.
+    pub fn is_null(&self) -> bool {
+        self.0 == "null"
+    }
+
+    /// Splits an object into its members. Fails on any other value, and on a repeated key.
+    pub fn to_object(&self) -> serde_json::Result<Object> {
+        Object::parse(&self.0)
+    }
+
+    /// Splits an array into its elements.
+    pub fn to_array(&self) -> serde_json::Result<Vec<Json>> {
+        let elements: Vec<&RawValue> = self.decode()?;
+        Ok(elements.iter().map(|raw| Self(self.0.slice_ref(raw.get()))).collect())
+    }
+}
+
+impl FromStr for Json {
+    type Err = serde_json::Error;
+
+    fn from_str(text: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(text)
+    }
+}
+
+impl From<Value> for Json {
+    fn from(value: Value) -> Self {
+        Self(value.to_string().into())
+    }
+}
+
+/// Makes a JSON string. To read JSON text, use [`str::parse`].
+impl From<&str> for Json {
+    fn from(content: &str) -> Self {
+        Self::encode(content).expect("every string serializes")
+    }
+}
+
+/// Makes a JSON array.
+impl FromIterator<Json> for Json {
+    fn from_iter<I: IntoIterator<Item = Json>>(elements: I) -> Self {
+        let mut text = String::from("[");
+        for element in elements {
+            if text.len() > 1 {
+                text.push(',');
+            }
+            text.push_str(&element.0);
+        }
+        text.push(']');
+        Self(text.into())
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.decode::<&RawValue>().map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
+        Ok(Self(text.into()))
+    }
+}
+
+impl fmt::Display for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl fmt::Debug for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,24 @@
+//! The Model Context Protocol on the wire: JSON-RPC, revisions and message types.
+//!
+//! A [`Packet`] is parsed in one pass that splits the envelope, its `params` or `result`, and
+//! their `_meta` into members. The members stay as [`Json`], slices of the input, until something
+//! decodes them into one of the [`types`].
+
+mod decode;
+mod json;
+pub mod legacy;
+mod message;
+pub mod meta;
+mod method;
+mod object;
+mod revision;
+mod rpc_error;
+pub mod types;
+
+pub use decode::{Malformed, Packet};
+pub use json::Json;
+pub use message::{Message, RequestId};
+pub use method::Method;
+pub use object::{Object, Payload};
+pub use revision::{Revision, UnknownRevision, Versions};
+pub use rpc_error::RpcError;

@@ -1,0 +1,134 @@
+//! JSON-RPC messages and their encoding.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::object::write_string;
+use crate::{Json, Method, Payload, RpcError};
+
+/// The id that pairs a response with its request.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum RequestId {
+    /// An integer, wide enough for both signed and unsigned 64-bit ids.
+    Number(i128),
+    /// A string.
+    String(Box<str>),
+}
+
+impl RequestId {
+    /// Reads an id. Anything but a string or an integer gives `None`.
+    pub fn from_json(json: &Json) -> Option<Self> {
+        Self::from_text(json.text())
+    }
+
+    pub(crate) fn from_text(text: &str) -> Option<Self> {
+        if text.starts_with('"') {
+            serde_json::from_str(text).ok().map(Self::String)
+        } else {
+            text.parse().ok().map(Self::Number)
+        }
+    }
+
+    fn write(&self, out: &mut String) {
+        match self {
+            Self::Number(number) => out.push_str(itoa::Buffer::new().format(*number)),
+            Self::String(text) => write_string(out, text),
+        }
+    }
+}
+
+impl From<u64> for RequestId {
+    fn from(number: u64) -> Self {
+        Self::Number(number.into())
+    }
+}
+
+impl From<&RequestId> for Json {
+    fn from(id: &RequestId) -> Self {
+        let mut text = String::new();
+        id.write(&mut text);
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Json::from(self).fmt(f)
+    }
+}
+
+/// One JSON-RPC message.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Message {
+    /// Expects a response.
+    Request {
+        /// Unique among the sender's unanswered requests.
+        id: RequestId,
+        /// What is asked.
+        method: Method,
+        /// Empty when the message has none.
+        params: Payload,
+    },
+    /// Expects no response.
+    Notification {
+        /// What happened.
+        method: Method,
+        /// Empty when the message has none.
+        params: Payload,
+    },
+    /// Answers a request.
+    Response {
+        /// Absent only on an error about a message whose id could not be read.
+        id: Option<RequestId>,
+        /// The `result` or the `error`.
+        outcome: Result<Payload, RpcError>,
+    },
+}
+
+impl Message {
+    /// Encodes the message on one line, as stdio and event streams need it.
+    pub fn encode(&self) -> Bytes {
+        let mut out = String::with_capacity(self.size_hint());
+        out.push_str("{\"jsonrpc\":\"2.0\"");
+        if let Self::Request { id, .. } | Self::Response { id: Some(id), .. } = self {
+            out.push_str(",\"id\":");
+            id.write(&mut out);
+        }
+        match self {
+            Self::Request { method, params, .. } | Self::Notification { method, params } => {
+                out.push_str(",\"method\":");
+                write_string(&mut out, method.as_str());
+                out.push_str(",\"params\":");
+                params.write(&mut out);
+            }
+            Self::Response { outcome: Ok(result), .. } => {
+                out.push_str(",\"result\":");
+                result.write(&mut out);
+            }
+            Self::Response { outcome: Err(error), .. } => {
+                out.push_str(",\"error\":");
+                out.push_str(Json::from(error).text());
+            }
+        }
+        out.push('}');
+
+        // Raw members may come from a peer that indents. In valid JSON a line break can only be
+        // white space between tokens.
+        let mut out = out.into_bytes();
+        if let Some(first) = memchr::memchr2(b'\n', b'\r', &out) {
+            out[first..].iter_mut().filter(|b| matches!(b, b'\n' | b'\r')).for_each(|b| *b = b' ');
+        }
+        out.into()
+    }
+
+    /// About how many bytes the message takes on the wire.
+    pub fn size_hint(&self) -> usize {
+        let payload = match self {
+            Self::Request { params, .. } | Self::Notification { params, .. } => params.size_hint(),
+            Self::Response { outcome: Ok(result), .. } => result.size_hint(),
+            Self::Response { outcome: Err(error), .. } => error.message.len(),
+        };
+        payload + 112
+    }
+}

@@ -1,0 +1,91 @@
+//! Method names.
+
+use crate::types::open_enum;
+
+open_enum! {
+    /// The method of a request or a notification, in any revision.
+    Method {
+        /// Asks a server for its revisions, capabilities and identity.
+        Discover = "server/discover",
+        /// Lists tools.
+        ListTools = "tools/list",
+        /// Calls a tool.
+        CallTool = "tools/call",
+        /// Lists prompts.
+        ListPrompts = "prompts/list",
+        /// Fills in a prompt.
+        GetPrompt = "prompts/get",
+        /// Lists resources.
+        ListResources = "resources/list",
+        /// Lists resource templates.
+        ListTemplates = "resources/templates/list",
+        /// Reads a resource.
+        ReadResource = "resources/read",
+        /// Suggests values for an argument.
+        Complete = "completion/complete",
+        /// Opens a stream of change notifications.
+        Listen = "subscriptions/listen",
+        /// Asks the client's user.
+        Elicit = "elicitation/create",
+        /// Asks the client's model.
+        Sample = "sampling/createMessage",
+        /// Asks for the client's roots.
+        ListRoots = "roots/list",
+        /// Withdraws a request.
+        Cancelled = "notifications/cancelled",
+        /// Reports how far a request has come.
+        Progress = "notifications/progress",
+        /// Carries a log message.
+        Log = "notifications/message",
+        /// Starts the stream of a [`Method::Listen`].
+        Acknowledged = "notifications/subscriptions/acknowledged",
+        /// The list of tools changed.
+        ToolsChanged = "notifications/tools/list_changed",
+        /// The list of prompts changed.
+        PromptsChanged = "notifications/prompts/list_changed",
+        /// The list of resources or of templates changed.
+        ResourcesChanged = "notifications/resources/list_changed",
+        /// A resource's content changed.
+        ResourceUpdated = "notifications/resources/updated",
+        /// Legacy: opens a session.
+        Initialize = "initialize",
+        /// Legacy: completes the handshake.
+        Initialized = "notifications/initialized",
+        /// Legacy: checks that the peer is alive.
+        Ping = "ping",
+        /// Legacy: sets a session's log level.
+        SetLogLevel = "logging/setLevel",
+        /// Legacy: watches a resource.
+        Subscribe = "resources/subscribe",
+        /// Legacy: stops watching a resource.
+        Unsubscribe = "resources/unsubscribe",
+    }
+}
+
+impl Method {
+    /// The member of `params` that names the request's target. Exactly the methods that have one
+    /// may answer with `input_required`.
+    pub fn target_key(&self) -> Option<&'static str> {
+        match self {
+            Self::CallTool | Self::GetPrompt => Some("name"),
+            Self::ReadResource => Some("uri"),
+            _ => None,
+        }
+    }
+
+    /// The member of the result that holds the items, for a method that lists.
+    pub fn list_key(&self) -> Option<&'static str> {
+        match self {
+            Self::ListTools => Some("tools"),
+            Self::ListPrompts => Some("prompts"),
+            Self::ListResources => Some("resources"),
+            Self::ListTemplates => Some("resourceTemplates"),
+            _ => None,
+        }
+    }
+
+    /// Whether the result carries `ttlMs` and `cacheScope`.
+    pub fn is_cacheable(&self) -> bool {
+        self.list_key().is_some() || matches!(self, Self::Discover | Self::ReadResource)
+    }
+}

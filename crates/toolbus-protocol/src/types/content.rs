@@ -1,0 +1,149 @@
+//! Blocks of content in results, prompts and sampling.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::{Map, Resource, ResourceContents, ToolResultContent, ToolUseContent};
+use super::{open_enum, tagged_enum, wire_struct};
+
+tagged_enum! {
+    /// One block of content.
+    Content {
+        /// Text.
+        Text(TextContent) = "text",
+        /// An image.
+        Image(Image) = "image",
+        /// Sound.
+        Audio(Audio) = "audio",
+        /// A resource that the client can read.
+        Link(Resource) = "resource_link",
+        /// A resource with its content.
+        Resource(EmbeddedResource) = "resource",
+        /// In sampling only: the model wants a tool called.
+        ToolUse(ToolUseContent) = "tool_use",
+        /// In sampling only: what that tool returned.
+        ToolResult(ToolResultContent) = "tool_result",
+    }
+}
+
+impl Content {
+    /// The text, if this is a text block.
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Text(block) => Some(&block.text),
+            _ => None,
+        }
+    }
+}
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        TextContent::new(text).into()
+    }
+}
+
+impl From<&str> for Content {
+    fn from(text: &str) -> Self {
+        TextContent::new(text).into()
+    }
+}
+
+impl From<ResourceContents> for Content {
+    fn from(contents: ResourceContents) -> Self {
+        EmbeddedResource::new(contents).into()
+    }
+}
+
+pub(super) fn joined_text(blocks: &[Content]) -> String {
+    blocks.iter().filter_map(Content::as_text).collect::<Vec<_>>().join("\n")
+}
+
+wire_struct! {
+    /// A block of text.
+    TextContent {
+        /// The text.
+        text: String,
+    } optional {
+        /// Hints on who it is for.
+        annotations: Annotations,
+        /// Metadata.
+        meta as "_meta": Map,
+    }
+}
+
+macro_rules! media {
+    ($(#[$doc:meta])* $name:ident) => {
+        wire_struct! {
+            $(#[$doc])*
+            $name {
+                /// The bytes, in Base64.
+                data: String,
+                /// The media type of the bytes.
+                mime_type: String,
+            } optional {
+                /// Hints on who it is for.
+                annotations: Annotations,
+                /// Metadata.
+                meta as "_meta": Map,
+            }
+        }
+
+        impl $name {
+            /// Encodes the bytes of a file.
+            pub fn from_bytes(bytes: impl AsRef<[u8]>, mime_type: &str) -> Self {
+                Self::new(BASE64_STANDARD.encode(bytes), mime_type)
+            }
+
+            /// The decoded bytes, or `None` if `data` is not Base64.
+            pub fn bytes(&self) -> Option<Vec<u8>> {
+                BASE64_STANDARD.decode(&self.data).ok()
+            }
+        }
+    };
+}
+
+media! {
+    /// An image.
+    Image
+}
+
+media! {
+    /// A sound.
+    Audio
+}
+
+wire_struct! {
+    /// A resource whose content travels with the message.
+    EmbeddedResource {
+        /// The URI and the content.
+        resource: ResourceContents,
+    } optional {
+        /// Hints on who it is for.
+        annotations: Annotations,
+        /// Metadata.
+        meta as "_meta": Map,
+    }
+}
+
+wire_struct! {
+    /// Hints on how a client should use content.
+    #[derive(Default)]
+    Annotations {} optional {
+        /// Who it is for.
+        audience: Vec<Role>,
+        /// From 0, optional, to 1, required.
+        priority: f64,
+        /// When it last changed, in ISO 8601.
+        last_modified: String,
+    }
+}
+
+open_enum! {
+    /// A party to a conversation.
+    Role {
+        /// The person.
+        User = "user",
+        /// The model.
+        Assistant = "assistant",
+    }
+}

@@ -1,0 +1,79 @@
+//! Results that ask the client for input, and roots.
+
+use std::collections::BTreeMap;
+
+use super::{ClientCapabilities, Map, wire_struct};
+use crate::{Json, Method, Object, Payload};
+
+wire_struct! {
+    /// A result that asks for input and a retry.
+    #[derive(Default)]
+    InputRequired {} optional {
+        /// The questions. The retry answers each under the same key.
+        input_requests: BTreeMap<String, InputRequest>,
+        /// Opaque text that the retry must repeat.
+        request_state: String,
+    }
+}
+
+impl TryFrom<InputRequired> for Payload {
+    type Error = serde_json::Error;
+
+    fn try_from(result: InputRequired) -> serde_json::Result<Self> {
+        let mut payload = Self::encode(&result)?;
+        payload.fields.set("resultType", "input_required");
+        Ok(payload)
+    }
+}
+
+wire_struct! {
+    /// One question to the client.
+    InputRequest {
+        /// Elicitation, sampling or roots.
+        method: Method,
+    } optional {
+        /// The params of that method.
+        params: Json,
+    }
+}
+
+impl InputRequest {
+    /// The capability that a client must have declared to be asked this. `None` for a method
+    /// that is no question.
+    pub fn needs(&self) -> Option<ClientCapabilities> {
+        let params = self.params.as_ref().and_then(|params| params.to_object().ok());
+        let params = params.unwrap_or_else(Object::new);
+        let option = |name: &str| Map::from_iter([(name.to_owned(), Map::new().into())]);
+        let needed = ClientCapabilities::new();
+        Some(match self.method {
+            Method::Elicit => needed.elicitation(option(params.get_str("mode").as_deref().unwrap_or("form"))),
+            Method::Sample if params.get("tools").or(params.get("toolChoice")).is_some() => {
+                needed.sampling(option("tools"))
+            }
+            Method::Sample => needed.sampling(Map::new()),
+            Method::ListRoots => needed.roots(Map::new()),
+            _ => return None,
+        })
+    }
+}
+
+wire_struct! {
+    /// A folder or file that the client works in.
+    Root {
+        /// A `file:` URI.
+        uri: String,
+    } optional {
+        /// A name for people.
+        name: String,
+        /// Metadata.
+        meta as "_meta": Map,
+    }
+}
+
+wire_struct! {
+    /// The answer to `roots/list`.
+    ListRootsResult {
+        /// The roots.
+        roots: Vec<Root>,
+    } optional {}
+}

@@ -1,0 +1,30 @@
+//! Typed views of the protocol's messages.
+//!
+//! One set of types reads every revision. Each struct keeps the members that it does not know in
+//! `extra`, and each enum keeps a value that it does not know in `Other`.
+
+mod content;
+mod define;
+mod discovery;
+mod elicitation;
+mod input;
+mod notifications;
+mod prompts;
+mod resources;
+mod sampling;
+mod tools;
+
+pub use content::*;
+pub use define::IntoField;
+pub(crate) use define::{open_enum, tagged_enum, wire_struct};
+pub use discovery::*;
+pub use elicitation::*;
+pub use input::*;
+pub use notifications::*;
+pub use prompts::*;
+pub use resources::*;
+pub use sampling::*;
+pub use tools::*;
+
+/// A JSON object.
+pub type Map = serde_json::Map<String, serde_json::Value>;

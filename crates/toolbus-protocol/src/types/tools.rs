@@ -1,0 +1,122 @@
+//! Tools.
+
+use serde::Serialize;
+use serde::de::{DeserializeOwned, Error};
+
+use super::content::joined_text;
+use super::{CacheScope, Content, Icon, Map, wire_struct};
+use crate::{Json, Object, Payload};
+
+wire_struct! {
+    /// A tool's declaration.
+    Tool {
+        /// The name that calls use.
+        name: String,
+        /// The JSON Schema of the arguments.
+        input_schema: Json,
+    } optional {
+        /// A name for people.
+        title: String,
+        /// What it does, for the model.
+        description: String,
+        /// The JSON Schema of `structuredContent`.
+        output_schema: Json,
+        /// Hints on its behaviour.
+        annotations: ToolAnnotations,
+        /// Its icons.
+        icons: Vec<Icon>,
+        /// Metadata.
+        meta as "_meta": Map,
+    }
+}
+
+wire_struct! {
+    /// A server's own claims about a tool.
+    #[derive(Default)]
+    ToolAnnotations {} optional {
+        /// A name for people.
+        title: String,
+        /// It changes nothing. Absent means false.
+        read_only_hint: bool,
+        /// It may delete or overwrite. Absent means true.
+        destructive_hint: bool,
+        /// A repeated call has no further effect. Absent means false.
+        idempotent_hint: bool,
+        /// It reaches beyond a closed system. Absent means true.
+        open_world_hint: bool,
+    }
+}
+
+wire_struct! {
+    /// One page of tools.
+    ListToolsResult {
+        /// The tools.
+        tools: Vec<Tool>,
+    } optional {
+        /// Where the next page starts.
+        next_cursor: String,
+        /// How long the page stays fresh, in milliseconds.
+        ttl_ms: i64,
+        /// Who may share it.
+        cache_scope: CacheScope,
+    }
+}
+
+wire_struct! {
+    /// What a tool returned.
+    #[derive(Default)]
+    CallToolResult {
+        /// What the model reads.
+        content: Vec<Content>,
+    } optional {
+        /// The same as data, for programs.
+        structured_content: Json,
+        /// Whether the tool failed. `content` then says why.
+        is_error: bool,
+        /// Metadata.
+        meta as "_meta": Map,
+    }
+}
+
+impl CallToolResult {
+    /// A result that holds `value` as structured content and as text.
+    pub fn from_data<T: Serialize + ?Sized>(value: &T) -> serde_json::Result<Self> {
+        let json = Json::encode(value)?;
+        Ok(Self::new([Content::from(json.text())]).structured_content(json))
+    }
+
+    /// Whether the tool reported a failure.
+    pub fn failed(&self) -> bool {
+        self.is_error == Some(true)
+    }
+
+    /// The text blocks, one to a line.
+    pub fn text(&self) -> String {
+        joined_text(&self.content)
+    }
+
+    /// Deserializes the structured content.
+    pub fn data<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        let json = self.structured_content.as_ref();
+        json.ok_or_else(|| Error::custom("the result has no structured content; read its text"))?.decode()
+    }
+}
+
+/// Does what [`Payload::encode`] does, without scanning the content a second time.
+impl TryFrom<CallToolResult> for Payload {
+    type Error = serde_json::Error;
+
+    fn try_from(result: CallToolResult) -> serde_json::Result<Self> {
+        if result.meta.is_some() || !result.extra.is_empty() {
+            return Self::encode(&result);
+        }
+        let mut fields = Object::new().with("content", Json::encode(&result.content)?);
+        if result.failed() {
+            fields.set("isError", Json::TRUE);
+        }
+        if let Some(data) = result.structured_content {
+            fields.set("structuredContent", data);
+        }
+        Ok(fields.into())
+    }
+}
