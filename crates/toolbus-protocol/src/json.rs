@@ -53,11 +53,7 @@ impl Json {
     /// The content, if this is a string.
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
         let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') {
-            self.decode::<String>().ok().map(Cow::Owned)
-        } else {
-            Some(Cow::Borrowed(inner))
-        }
+        if inner.contains('\\') { self.decode::<String>().ok().map(Cow::Owned) } else { Some(Cow::Borrowed(inner)) }
     }
 
     /// Whether this is an object.

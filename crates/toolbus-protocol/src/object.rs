@@ -65,6 +65,11 @@ impl Object {
         Some(self.0.remove(index).1)
     }
 
+    /// Keeps the members for which `keep` returns true.
+    pub fn retain(&mut self, mut keep: impl FnMut(&str, &Json) -> bool) {
+        self.0.retain(|(key, value)| keep(key, value));
+    }
+
     /// The members, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Json)> {
         self.0.iter().map(|(key, value)| (&**key, value))

@@ -163,10 +163,6 @@ impl FromStr for Versions {
 
 impl fmt::Display for Versions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.oldest == self.newest {
-            self.oldest.fmt(f)
-        } else {
-            write!(f, "{} to {}", self.oldest, self.newest)
-        }
+        if self.oldest == self.newest { self.oldest.fmt(f) } else { write!(f, "{} to {}", self.oldest, self.newest) }
     }
 }

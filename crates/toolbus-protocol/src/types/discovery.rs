@@ -1,6 +1,6 @@
 //! Who a peer is and what it can do.
 
-use super::{Map, open_enum, wire_struct};
+use super::{Icon, Map, open_enum, wire_struct};
 
 wire_struct! {
     /// A program's own account of itself. Nothing verifies it.
@@ -18,31 +18,6 @@ wire_struct! {
         website_url: String,
         /// Its icons.
         icons: Vec<Icon>,
-    }
-}
-
-wire_struct! {
-    /// An icon.
-    Icon {
-        /// An `https:` URL or a `data:` URI.
-        src: String,
-    } optional {
-        /// The media type, where `src` does not tell.
-        mime_type: String,
-        /// Sizes such as `48x48`, or `any` for a scalable icon.
-        sizes: Vec<String>,
-        /// The background that it was drawn for.
-        theme: Theme,
-    }
-}
-
-open_enum! {
-    /// A background.
-    Theme {
-        /// A light background.
-        Light = "light",
-        /// A dark background.
-        Dark = "dark",
     }
 }
 

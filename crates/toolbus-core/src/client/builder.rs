@@ -1,0 +1,195 @@
+//! A client's settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use toolbus_protocol::types::*;
+use toolbus_protocol::{Method, Versions};
+
+use super::{Client, Connection, Inputs};
+use crate::filter::Filters;
+use crate::transport::Transport;
+use crate::{Error, ErrorKind, Filter, Limits, Result, Timeout};
+
+pub(crate) type LogCallback = Arc<dyn Fn(LogMessage) + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub info: Implementation,
+    pub versions: Versions,
+    pub limits: Limits,
+    pub timeout: Timeout,
+    pub probe_timeout: Duration,
+    pub connect_timeout: Duration,
+    pub declared: ClientCapabilities,
+    pub inputs: Inputs,
+    pub log: Option<(LogLevel, LogCallback)>,
+    pub filters: Filters,
+    pub relay: bool,
+    pub shared: bool,
+    pub secrets: Vec<String>,
+}
+
+impl Settings {
+    /// What was declared outright, and what the callbacks imply.
+    pub fn capabilities(&self) -> ClientCapabilities {
+        let mut all = self.declared.clone();
+        if self.inputs.handles(&Method::Elicit) {
+            all.elicitation.get_or_insert_with(|| Map::from_iter([("form".to_owned(), Map::new().into())]));
+        }
+        if self.inputs.handles(&Method::Sample) {
+            all.sampling.get_or_insert_default();
+        }
+        if self.inputs.handles(&Method::ListRoots) {
+            all.roots.get_or_insert_default();
+        }
+        all
+    }
+
+    /// The failure of a negotiation, with what each side offered.
+    pub fn mismatch(&self, offered: &[String]) -> Error {
+        let offered = offered.iter().take(10).map(|name| format!("{:.40}", name.escape_debug().to_string()));
+        let offered = offered.collect::<Vec<_>>().join(", ");
+        let message =
+            format!("the server offers {offered}; this client allows {}; widen `versions` to connect", self.versions);
+        Error::new(ErrorKind::UnsupportedVersion, message)
+    }
+}
+
+/// Sets up a [`Client`]. Start with [`Client::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder(Settings);
+
+impl ClientBuilder {
+    pub(super) fn new(info: Implementation) -> Self {
+        Self(Settings {
+            info,
+            versions: Versions::default(),
+            limits: Limits::default(),
+            timeout: Timeout::default(),
+            probe_timeout: Duration::from_secs(3),
+            connect_timeout: Duration::from_secs(60),
+            declared: ClientCapabilities::new(),
+            inputs: Inputs::default(),
+            log: None,
+            filters: Filters::default(),
+            relay: false,
+            shared: false,
+            secrets: Vec::new(),
+        })
+    }
+
+    /// Pins a revision, or allows a range. By default, the newest that the server speaks is used.
+    pub fn versions(mut self, versions: impl Into<Versions>) -> Self {
+        self.0.versions = versions.into();
+        self
+    }
+
+    /// Sets the bounds that the server is held to.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.0.limits = limits;
+        self
+    }
+
+    /// Sets each call's timeout. The default is 60 s, renewed by progress, up to 10 min.
+    pub fn timeout(mut self, timeout: Timeout) -> Self {
+        self.0.timeout = timeout;
+        self
+    }
+
+    /// Sets how long the server may ignore `server/discover` before `initialize` is tried too.
+    /// The default is 3 s.
+    pub fn probe_timeout(mut self, timeout: Duration) -> Self {
+        self.0.probe_timeout = timeout;
+        self
+    }
+
+    /// Sets how long starting the server and agreeing on a revision may take. The default is 60 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.0.connect_timeout = timeout;
+        self
+    }
+
+    /// Declares more than the callbacks imply: extensions, URL questions, or sampling with tools.
+    pub fn capabilities(mut self, capabilities: ClientCapabilities) -> Self {
+        self.0.declared = capabilities;
+        self
+    }
+
+    /// Answers questions to the user. The call's timeout stops while the callback runs.
+    pub fn on_elicit<F>(mut self, answer: impl Fn(ElicitParams) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<ElicitResult>> + Send + 'static,
+    {
+        self.0.inputs.set(Method::Elicit, answer);
+        self
+    }
+
+    /// Answers requests to the model.
+    pub fn on_sample<F>(mut self, answer: impl Fn(SampleParams) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<SampleResult>> + Send + 'static,
+    {
+        self.0.inputs.set(Method::Sample, answer);
+        self
+    }
+
+    /// Names the folders that the client works in.
+    pub fn roots(mut self, roots: impl IntoIterator<Item = Root>) -> Self {
+        let result = ListRootsResult::new(Vec::from_iter(roots));
+        self.0.inputs.set(Method::ListRoots, move |_: IgnoredAny| std::future::ready(Ok(result.clone())));
+        self
+    }
+
+    /// Receives the server's log messages at `level` and above. The callback must not block.
+    pub fn on_log(mut self, level: LogLevel, receive: impl Fn(LogMessage) + Send + Sync + 'static) -> Self {
+        self.0.log = Some((level, Arc::new(receive)));
+        self
+    }
+
+    /// Wraps every request that the [`Client`] sends, in each of its rounds. Of all the filters,
+    /// the first one added is the outermost. The timeout is outside them all.
+    pub fn filter(mut self, filter: impl Filter) -> Self {
+        self.0.filters.add(None, None, filter);
+        self
+    }
+
+    /// Wraps the requests of one method.
+    pub fn filter_method(mut self, method: Method, filter: impl Filter) -> Self {
+        self.0.filters.add(Some(method), None, filter);
+        self
+    }
+
+    /// Wraps the calls of one tool.
+    pub fn filter_tool(mut self, name: &str, filter: impl Filter) -> Self {
+        self.0.filters.add(Some(Method::CallTool), Some(name), filter);
+        self
+    }
+
+    /// Keeps this text out of what is logged or quoted of the server's stray output.
+    pub fn redact(mut self, secret: impl Into<String>) -> Self {
+        self.0.secrets.extend(Some(secret.into()).filter(|secret| !secret.is_empty()));
+        self
+    }
+
+    /// Starts or reaches the server, and agrees on a revision.
+    pub async fn connect(self, transport: impl Transport) -> Result<Client> {
+        Client::connect(self.0, Arc::new(transport)).await
+    }
+
+    /// A connection for an intermediary that acts for one principal. It opens at its first call.
+    ///
+    /// A legacy server's question that no callback answers comes back as `input_required`, and
+    /// its call is kept alive until the retry.
+    pub fn relay(self, transport: Arc<dyn Transport>) -> Connection {
+        Connection::new(Settings { relay: true, ..self.0 }, transport)
+    }
+
+    /// [`ClientBuilder::relay`], for several principals. A question or log message that names no
+    /// call is shown to nobody, and a legacy server on stdio is told that it cannot ask.
+    pub fn shared_relay(self, transport: Arc<dyn Transport>) -> Connection {
+        Self(Settings { shared: true, ..self.0 }).relay(transport)
+    }
+}

@@ -1,0 +1,197 @@
+//! A connection that opens on demand, and again after it is lost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use toolbus_protocol::{Payload, Revision};
+use tracing::Instrument;
+
+use super::Settings;
+use super::negotiate::{Link, Negotiation};
+use crate::transport::Transport;
+use crate::{Backoff, BoxFuture, Error, ErrorKind, Handler, Request, Result};
+
+/// A call waits this long for a restart that is due, and otherwise fails at once.
+const WORTH_WAITING: Duration = Duration::from_secs(1);
+
+/// A server of any revision, as a [`Handler`].
+///
+/// A process that exits is started again and a session that expires is opened again, with
+/// backoff. A request is sent again only if it cannot have run. Each new start finds the era afresh.
+pub struct Connection {
+    inner: Arc<Inner>,
+    _closing: DropGuard,
+}
+
+struct Inner {
+    transport: Arc<dyn Transport>,
+    settings: Arc<Settings>,
+    link: ArcSwapOption<Link>,
+    attempts: Arc<Mutex<Attempts>>,
+    closing: CancellationToken,
+}
+
+struct Attempts {
+    backoff: Backoff,
+    opened: Instant,
+    due: Instant,
+    failure: Option<Error>,
+}
+
+impl Connection {
+    pub(super) fn new(settings: Settings, transport: Arc<dyn Transport>) -> Self {
+        let attempts =
+            Attempts { backoff: Backoff::default(), opened: Instant::now(), due: Instant::now(), failure: None };
+        let closing = CancellationToken::new();
+        let (settings, attempts) = (Arc::new(settings), Arc::new(Mutex::new(attempts)));
+        let inner = Inner { transport, settings, link: ArcSwapOption::empty(), attempts, closing: closing.clone() };
+        Self { inner: Arc::new(inner), _closing: closing.drop_guard() }
+    }
+
+    /// The revision that was last agreed.
+    pub fn revision(&self) -> Option<Revision> {
+        self.inner.link.load().as_ref().map(|link| link.revision)
+    }
+
+    /// Whether the server is reached with no process and no session, so that the connection holds
+    /// nothing of one caller's that another could see.
+    pub fn is_stateless(&self) -> bool {
+        self.inner.current().is_some_and(|link| link.legacy.is_none() && link.line.wire.has_streams())
+    }
+
+    /// Whether a call waits for its caller's answer.
+    pub fn has_parked_calls(&self) -> bool {
+        self.inner.current().is_some_and(|link| link.legacy.as_ref().is_some_and(|session| session.has_parked_calls()))
+    }
+
+    /// Waits until the present process or session is lost, and says why.
+    pub async fn lost(&self) -> Error {
+        match self.inner.link.load_full() {
+            Some(link) => link.line.wire.closed().await,
+            None => Error::new(ErrorKind::Unavailable, "the connection is not open"),
+        }
+    }
+
+    /// Waits out the backoff after a failed attempt to connect.
+    pub async fn due(&self) {
+        let due = self.inner.attempts.lock().await.due;
+        tokio::time::sleep_until(due).await;
+    }
+
+    /// Ends the session or the process for good, and waits until it is gone.
+    pub async fn close(&self) {
+        self.inner.closing.cancel();
+        let _no_attempt = self.inner.attempts.lock().await;
+        if let Some(link) = self.inner.link.swap(None) {
+            link.line.wire.close().await;
+        }
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.inner.settings
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.inner.closing.is_cancelled()
+    }
+
+    pub(super) async fn link(&self) -> Result<Arc<Link>> {
+        match self.inner.current() {
+            Some(link) => Ok(link),
+            None => Box::pin(self.reopen()).await,
+        }
+    }
+
+    async fn reopen(&self) -> Result<Arc<Link>> {
+        let mut attempts = self.inner.attempts.clone().lock_owned().await;
+        if let Some(link) = self.inner.current() {
+            return Ok(link);
+        }
+        if self.is_closed() {
+            return Err(closed());
+        }
+        let lost = self.inner.link.swap(None);
+        let mut patience = Duration::ZERO;
+        if let Some(link) = &lost {
+            let lasted = attempts.opened.elapsed();
+            attempts.fail(link.line.wire.closed().await, lasted);
+            patience = WORTH_WAITING;
+        }
+        match attempts.failure.clone() {
+            Some(failure) if attempts.due > Instant::now() + patience => Err(failure),
+            // A task of its own, so that a caller who gives up does not undo a slow start.
+            _ => tokio::spawn(self.inner.clone().open(attempts, lost).in_current_span()).await.map_err(|_| closed())?,
+        }
+    }
+}
+
+impl Attempts {
+    fn fail(&mut self, error: Error, lasted: Duration) -> Error {
+        self.due = Instant::now() + self.backoff.after(lasted);
+        // Whatever broke, the caller's own request was never sent.
+        let keeps_kind = matches!(error.kind(), ErrorKind::UnsupportedVersion | ErrorKind::Unauthorized);
+        let kind = if keeps_kind { error.kind() } else { ErrorKind::Unavailable };
+        self.failure.insert(error.with_kind(kind)).clone()
+    }
+}
+
+impl Inner {
+    fn current(&self) -> Option<Arc<Link>> {
+        self.link.load_full().filter(|link| !link.line.wire.is_closed())
+    }
+
+    async fn open(
+        self: Arc<Self>,
+        mut attempts: OwnedMutexGuard<Attempts>,
+        lost: Option<Arc<Link>>,
+    ) -> Result<Arc<Link>> {
+        let opened = lost.map(|link| link.line.clone());
+        let mut negotiation = Negotiation { transport: &*self.transport, settings: &self.settings, opened };
+        let timeout = self.settings.connect_timeout;
+        let outcome = self.closing.run_until_cancelled(async {
+            tokio::time::sleep_until(attempts.due).await;
+            tokio::time::timeout(timeout, negotiation.run()).await.unwrap_or_else(|_| {
+                let message =
+                    format!("the server did not answer within {timeout:?}; check it, or raise `connect_timeout`");
+                Err(Error::new(ErrorKind::Unavailable, message))
+            })
+        });
+        match outcome.await.unwrap_or_else(|| Err(closed())) {
+            Ok(link) => {
+                let link = Arc::new(link);
+                (attempts.opened, attempts.failure) = (Instant::now(), None);
+                self.link.store(Some(link.clone()));
+                Ok(link)
+            }
+            Err(error) => {
+                if let Some(line) = negotiation.opened {
+                    line.wire.close().await;
+                }
+                Err(attempts.fail(error, Duration::ZERO))
+            }
+        }
+    }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Unavailable, "the connection was closed")
+}
+
+impl Handler for Connection {
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
+        Box::pin(async move {
+            let link = self.link().await?;
+            match link.call(request.clone()).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable && link.line.wire.is_closed() => {
+                    drop(link);
+                    Box::pin(async { self.link().await?.call(request).await }).await
+                }
+                outcome => outcome,
+            }
+        })
+    }
+}

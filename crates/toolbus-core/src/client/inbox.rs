@@ -1,0 +1,137 @@
+//! Routing of what a server sends, other than responses.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use toolbus_protocol::types::{LogLevel, LogMessage};
+use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, meta};
+
+use super::Settings;
+use crate::legacy::{Question, Questions};
+use crate::transport::Wire;
+use crate::{Change, Context, Hub, Limits, Request};
+
+/// A request that has been sent and not yet answered.
+pub(crate) struct InFlight {
+    pub request: Request,
+    /// Where the server's questions go, if the call relays them.
+    pub questions: Option<mpsc::Sender<Question>>,
+    pub asked: usize,
+}
+
+/// Takes a server's notifications and requests to the call, subscription or callback that they
+/// are for. It never waits.
+pub struct Inbox {
+    settings: Arc<Settings>,
+    pub(super) wire: OnceLock<Weak<dyn Wire>>,
+    pub(super) calls: Mutex<BTreeMap<u64, InFlight>>,
+    /// The revision of the legacy session, if there is one.
+    session: Mutex<Option<Revision>>,
+    questions: Questions,
+    /// A legacy server's changes, which name no subscription.
+    pub(crate) changes: Hub,
+}
+
+impl Inbox {
+    pub(super) fn new(settings: Arc<Settings>) -> Self {
+        let questions = Questions::new(settings.inputs.clone(), settings.limits.max_parked);
+        Self {
+            settings,
+            wire: OnceLock::new(),
+            calls: Mutex::default(),
+            session: Mutex::default(),
+            questions,
+            changes: Hub::default(),
+        }
+    }
+
+    /// The limits that the server is held to.
+    pub fn limits(&self) -> &Limits {
+        &self.settings.limits
+    }
+
+    /// Hides the secrets that the server was given, in text that it wrote.
+    pub fn redact(&self, text: &str) -> String {
+        self.settings.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+    }
+
+    pub(crate) fn speak(&self, revision: Revision) {
+        *self.session.lock() = Some(revision);
+    }
+
+    /// Takes in a message. `stream` is the id and context of the request whose own stream carried
+    /// it, on a transport that has such streams.
+    pub fn receive(&self, message: Message, stream: Option<(u64, &Context)>) {
+        match message {
+            Message::Notification { method, params } => {
+                self.notification(method, params, stream.map(|(_, context)| context))
+            }
+            Message::Request { id, method, params } => self.request(id, method, params, stream.map(|(id, _)| id)),
+            Message::Response { .. } => {}
+        }
+    }
+
+    /// Tells subscriptions that changes may have been missed, so that they read the lists again.
+    pub fn missed_changes(&self) {
+        [Change::Tools, Change::Prompts, Change::Resources].iter().for_each(|change| self.changes.publish(change));
+    }
+
+    fn notification(&self, method: Method, mut params: Payload, stream: Option<&Context>) {
+        if method == Method::Cancelled {
+            let id = params.fields.get("requestId").and_then(RequestId::from_json);
+            return id.iter().for_each(|id| self.questions.withdraw(id));
+        }
+        if self.session.lock().is_some()
+            && let Some(change) = Change::from_notification(&method, &params)
+        {
+            return self.changes.publish(&change);
+        }
+        let token = if method == Method::Progress { params.fields.remove(meta::PROGRESS_TOKEN) } else { None };
+        let named = [params.meta.remove(meta::SUBSCRIPTION_ID), params.meta.remove(meta::RELATED_REQUEST), token];
+        let owner = stream.cloned().or_else(|| {
+            let calls = self.calls.lock();
+            let call = match named.iter().flatten().next() {
+                Some(name) => calls.get(&number(name)?),
+                None if method == Method::Log && !self.settings.shared => {
+                    calls.values().rev().find(|call| call.request.method.target_key().is_some())
+                }
+                None => None,
+            };
+            call.map(|call| call.request.context.clone())
+        });
+        let level =
+            params.fields.get_str("level").filter(|_| method == Method::Log).map(|level| LogLevel::from(&*level));
+        match (owner, level) {
+            (Some(owner), Some(level)) if !owner.log_level.as_ref().is_some_and(|wanted| wanted.admits(&level)) => {}
+            (Some(owner), _) => owner.sink.offer(Message::Notification { method, params }),
+            (None, Some(level)) => match (&self.settings.log, params.decode::<LogMessage>()) {
+                (Some((wanted, receive)), Ok(message)) if wanted.admits(&level) => receive(message),
+                _ => tracing::debug!(params = self.redact(params.to_json().text()), "a log message belongs to no call"),
+            },
+            (None, None) => {}
+        }
+    }
+
+    fn request(&self, id: RequestId, method: Method, mut params: Payload, stream: Option<u64>) {
+        let (Some(revision), Some(wire)) = (*self.session.lock(), self.wire.get().and_then(Weak::upgrade)) else {
+            return tracing::warn!(method = method.as_str(), "ignored a request from a server that has no session");
+        };
+        let named = params.meta.remove(meta::RELATED_REQUEST);
+        let owner = stream.or_else(|| number(named.as_ref()?));
+        let question = Question::new(wire, revision, id.clone(), method, &params);
+        let mut calls = self.calls.lock();
+        let candidates = match owner {
+            Some(owner) => calls.get_mut(&owner).into_iter().collect(),
+            None if self.settings.shared => Vec::new(),
+            None => calls.values_mut().filter(|call| call.request.method.target_key().is_some()).collect(),
+        };
+        self.questions.receive(id, question, candidates);
+    }
+}
+
+/// Our ids and tokens are numbers, which some servers hand back as strings.
+fn number(name: &Json) -> Option<u64> {
+    name.text().trim_matches('"').parse().ok()
+}

@@ -1,0 +1,53 @@
+//! The callbacks that answer a server's questions.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use toolbus_protocol::types::InputRequest;
+use toolbus_protocol::{Json, Method};
+
+use crate::{BoxFuture, Error, ErrorKind, Result};
+
+type Callback = Arc<dyn Fn(Json) -> BoxFuture<'static, Result<Json>> + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Inputs(Vec<(Method, Callback)>);
+
+impl Inputs {
+    pub fn set<P, R, F>(&mut self, method: Method, callback: impl Fn(P) -> F + Send + Sync + 'static)
+    where
+        P: DeserializeOwned,
+        R: Serialize,
+        F: Future<Output = Result<R>> + Send + 'static,
+    {
+        let erased: Callback = Arc::new(move |params| match params.decode() {
+            Ok(params) => {
+                let answer = callback(params);
+                Box::pin(async move { Ok(Json::encode(&answer.await?)?) })
+            }
+            Err(error) => {
+                let error =
+                    Error::new(ErrorKind::InvalidParams, format!("the server's question is malformed: {error}"));
+                Box::pin(async move { Err(error) })
+            }
+        });
+        self.0.retain(|(other, _)| *other != method);
+        self.0.push((method, erased));
+    }
+
+    pub fn handles(&self, method: &Method) -> bool {
+        self.0.iter().any(|(other, _)| other == method)
+    }
+
+    pub async fn answer(&self, question: InputRequest) -> Result<Json> {
+        let Some((_, callback)) = self.0.iter().find(|(method, _)| *method == question.method) else {
+            let message = format!(
+                "the server asked for `{}`, which this client has no callback for; set one on the `ClientBuilder`",
+                question.method
+            );
+            return Err(Error::new(ErrorKind::MissingCapability, message));
+        };
+        callback(question.params.unwrap_or(Json::EMPTY_OBJECT)).await
+    }
+}

@@ -1,0 +1,64 @@
+//! A wire and its inbox: numbering requests, and keeping track of them while they are out.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::sync::mpsc;
+use toolbus_protocol::{Payload, RequestId, Revision, meta};
+
+use super::{InFlight, Settings};
+use crate::legacy::Question;
+use crate::transport::{Inbox, Transport, Wire};
+use crate::{BoxFuture, Request, Result};
+
+#[derive(Clone)]
+pub(crate) struct Line {
+    pub wire: Arc<dyn Wire>,
+    pub inbox: Arc<Inbox>,
+    next_id: Arc<AtomicU64>,
+}
+
+impl Line {
+    pub async fn open(transport: &dyn Transport, settings: &Arc<Settings>) -> Result<Self> {
+        let inbox = Arc::new(Inbox::new(settings.clone()));
+        let wire = transport.open(inbox.clone()).await?;
+        inbox.wire.get_or_init(|| Arc::downgrade(&wire));
+        // Some servers take the id 0 for a missing one.
+        Ok(Self { wire, inbox, next_id: Arc::new(AtomicU64::new(1)) })
+    }
+
+    /// Sends a request that messages on any stream may refer to.
+    pub async fn request(
+        &self,
+        revision: Revision,
+        request: Request,
+        questions: Option<mpsc::Sender<Question>>,
+    ) -> Result<Payload> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        self.inbox.calls.lock().insert(id, InFlight { request: request.clone(), questions, asked: 0 });
+        let _out = Out(&self.inbox, id);
+        self.send(revision, id, request).await
+    }
+
+    /// Sends a request that only messages on its own stream refer to.
+    pub fn request_on_stream(&self, revision: Revision, request: Request) -> BoxFuture<'_, Result<Payload>> {
+        self.send(revision, self.next_id.fetch_add(1, Ordering::Relaxed), request)
+    }
+
+    fn send(&self, revision: Revision, id: u64, mut request: Request) -> BoxFuture<'_, Result<Payload>> {
+        // Progress renews the timeout, so it is asked for even if the caller will not show it.
+        if request.method.target_key().is_some() {
+            request.params.meta.set(meta::PROGRESS_TOKEN, &RequestId::from(id));
+        }
+        self.wire.request(revision, id, request)
+    }
+}
+
+struct Out<'a>(&'a Inbox, u64);
+
+impl Drop for Out<'_> {
+    fn drop(&mut self) {
+        let call = self.0.calls.lock().remove(&self.1);
+        drop(call);
+    }
+}

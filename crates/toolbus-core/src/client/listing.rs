@@ -1,0 +1,55 @@
+//! Reading every page of a list.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use toolbus_protocol::{Json, Method, Object, Payload};
+
+use crate::{Error, ErrorKind, Limits, Result};
+
+/// A whole list.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Listing {
+    /// The items as the server wrote them, in its order.
+    pub items: Vec<Json>,
+    /// The shortest `ttlMs` of the pages, where it is above zero.
+    pub ttl: Option<Duration>,
+}
+
+/// Follows the cursors of the list that `method` asks for. `fetch` sends one request.
+///
+/// A list may have `max_pages` pages, and four times `max_message_bytes` in all.
+pub async fn list_all<F>(method: &Method, limits: &Limits, fetch: impl Fn(Payload) -> F) -> Result<Listing>
+where
+    F: Future<Output = Result<Payload>>,
+{
+    let key = method.list_key().ok_or_else(|| Error::method_not_found(method))?;
+    let fault = |kind, why: String| Error::new(kind, format!("the server's `{method}` {why}"));
+    let (mut listing, mut cursors, mut params, mut bytes) = (Listing::default(), HashSet::new(), Object::new(), 0);
+    loop {
+        let page = fetch(params.clone().into()).await?;
+        bytes += page.size_hint();
+        // Go servers write an empty list as null.
+        let items =
+            page.fields.get(key).and_then(|all| if all.is_null() { Some(Vec::new()) } else { all.to_array().ok() });
+        listing.items.extend(items.ok_or_else(|| fault(ErrorKind::Protocol, format!("has no array `{key}`")))?);
+        let ttl = page.fields.get("ttlMs").and_then(|ttl| ttl.decode().ok()).filter(|ttl| *ttl > 0);
+        listing.ttl = listing.ttl.into_iter().chain(ttl.map(Duration::from_millis)).min();
+
+        let Some(cursor) = page.fields.get("nextCursor").filter(|cursor| !cursor.is_null()) else { return Ok(listing) };
+        if !cursors.insert(cursor.clone()) {
+            tracing::warn!("the server's `{method}` repeats a cursor; keeping the pages read so far");
+            let mut seen = HashSet::new();
+            listing.items.retain(|item| seen.insert(item.clone()));
+            return Ok(listing);
+        }
+        if cursors.len() >= limits.max_pages {
+            return Err(fault(ErrorKind::Limit, format!("has over {} pages; raise `max_pages`", limits.max_pages)));
+        }
+        if bytes / 4 > limits.max_message_bytes {
+            return Err(fault(ErrorKind::Limit, format!("is over {bytes} bytes long; raise `max_message_bytes`")));
+        }
+        params.set("cursor", cursor.clone());
+    }
+}

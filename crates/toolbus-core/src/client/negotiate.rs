@@ -1,0 +1,199 @@
+//! Finding a server's era, and a revision that both sides speak.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use toolbus_protocol::types::DiscoverResult;
+use toolbus_protocol::{Json, Method, Object, Payload, Revision, meta};
+
+use super::{Line, Settings};
+use crate::legacy::{self, Upstream};
+use crate::transport::Transport;
+use crate::{Context, Error, ErrorKind, Request, Result};
+
+/// A line on which a revision is agreed.
+pub(super) struct Link {
+    pub line: Line,
+    pub revision: Revision,
+    pub server: DiscoverResult,
+    pub legacy: Option<Arc<Upstream>>,
+    identity: Identity,
+}
+
+impl Link {
+    pub async fn call(&self, mut request: Request) -> Result<Payload> {
+        if request.method == Method::Discover {
+            return Ok(Payload::encode(&self.server)?);
+        }
+        if let Some(session) = &self.legacy {
+            return Box::pin(session.call(request)).await;
+        }
+        self.identity.stamp(&mut request);
+        match self.line.wire.has_streams() {
+            true => self.line.request_on_stream(self.revision, request).await,
+            false => Box::pin(self.line.request(self.revision, request, None)).await,
+        }
+    }
+}
+
+/// What every modern request says about its sender.
+struct Identity {
+    version: Json,
+    info: Json,
+    capabilities: Json,
+}
+
+impl Identity {
+    fn new(settings: &Settings, revision: Revision) -> Result<Self> {
+        let (info, capabilities) = (Json::encode(&settings.info)?, Json::encode(&settings.capabilities())?);
+        Ok(Self { version: revision.as_str().into(), info, capabilities })
+    }
+
+    /// A relayed request declares its own caller's capabilities, since that caller will answer.
+    fn stamp(&self, request: &mut Request) {
+        let (fields, context) = (&mut request.params.meta, &request.context);
+        fields.set(meta::PROTOCOL_VERSION, self.version.clone());
+        fields.set(meta::CLIENT_INFO, self.info.clone());
+        fields.set(meta::CLIENT_CAPABILITIES, context.capabilities.as_ref().unwrap_or(&self.capabilities).clone());
+        if let Some(level) = &context.log_level {
+            fields.set(meta::LOG_LEVEL, level.as_str());
+        }
+    }
+}
+
+enum Probed {
+    Modern(Revision, Box<DiscoverResult>),
+    /// The server names these revisions, and we allow no modern one of them.
+    Offers(Vec<String>),
+    /// The server does not know the probe.
+    Legacy(Error),
+}
+
+pub(super) struct Negotiation<'a> {
+    pub transport: &'a dyn Transport,
+    pub settings: &'a Arc<Settings>,
+    /// The line that is being tried. Whoever gives up on the negotiation closes it.
+    pub opened: Option<Line>,
+}
+
+impl Negotiation<'_> {
+    pub async fn run(&mut self) -> Result<Link> {
+        let (settings, mut line) = (self.settings, self.open().await?);
+        let legacy = settings.versions.newest_legacy();
+        let Some(modern) = settings.versions.newest_modern() else {
+            return initialize(&line, settings, legacy).await;
+        };
+        let first = line.clone();
+        let mut probing = pin!(probe(&first, settings, modern));
+        let probed = match tokio::time::timeout(settings.probe_timeout, &mut probing).await {
+            Ok(probed) => probed,
+            Err(_) if legacy.is_none() => probing.await,
+            // The server ignores the probe, or is still starting. It will answer one of the two.
+            Err(_) => {
+                let mut initializing = pin!(initialize(&first, settings, legacy));
+                let probed = tokio::select! {
+                    biased;
+                    probed = &mut probing => probed,
+                    link = &mut initializing => match link {
+                        Err(error) if error.remote_code().is_some() || error.kind() == ErrorKind::UnsupportedVersion => {
+                            tokio::time::timeout(settings.probe_timeout, probing).await.map_err(|_| error)?
+                        }
+                        link => return link,
+                    },
+                };
+                match probed {
+                    // Our `initialize` may have tied this line to the legacy era.
+                    Ok(Probed::Modern(..)) => {
+                        line = self.open().await?;
+                        probe(&line, settings, modern).await
+                    }
+                    Ok(_) if !line.wire.is_closed() => return initializing.await,
+                    probed => probed,
+                }
+            }
+        };
+        match probed {
+            Ok(Probed::Modern(revision, server)) => {
+                Ok(Link { line, revision, server: *server, legacy: None, identity: Identity::new(settings, revision)? })
+            }
+            Ok(Probed::Offers(offered)) => {
+                let shared = settings.versions.iter().find(|revision| offered.iter().any(|name| name == revision.as_str()));
+                let offer = shared.filter(|revision| revision.is_legacy()).ok_or_else(|| settings.mismatch(&offered))?;
+                initialize(&line, settings, Some(offer)).await
+            }
+            Ok(Probed::Legacy(refusal)) if legacy.is_none() => Err(refusal.with_kind(ErrorKind::UnsupportedVersion).context(format!(
+                "the server offers only revisions with a handshake; this client allows {}; widen `versions` to connect",
+                settings.versions
+            ))),
+            // Some old servers exit on a method that they do not know, with or without an answer.
+            Ok(Probed::Legacy(_)) => match initialize(&line, settings, legacy).await {
+                Err(_) if has_exited(&line) => initialize(&self.open().await?, settings, legacy).await,
+                link => link,
+            },
+            Err(_) if legacy.is_some() && has_exited(&line) => initialize(&self.open().await?, settings, legacy).await,
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn open(&mut self) -> Result<Line> {
+        if let Some(old) = &self.opened {
+            old.wire.close().await;
+        }
+        Ok(self.opened.insert(Line::open(self.transport, self.settings).await?).clone())
+    }
+}
+
+fn has_exited(line: &Line) -> bool {
+    line.wire.is_closed() && !line.wire.has_streams()
+}
+
+async fn probe(line: &Line, settings: &Settings, mut revision: Revision) -> Result<Probed> {
+    let mut retried = false;
+    loop {
+        let mut request = Request::new(Method::Discover, Object::new(), Context::default());
+        Identity::new(settings, revision)?.stamp(&mut request);
+        let (offered, server) = match line.request_on_stream(revision, request).await {
+            Ok(result) => match result.decode::<DiscoverResult>() {
+                Ok(server) => (server.supported_versions.clone(), Some(server)),
+                // Some old servers answer any method with an empty result.
+                Err(error) => return Ok(Probed::Legacy(error.into())),
+            },
+            Err(error) => match (supported(&error), error.kind()) {
+                (Some(offered), _) => (offered, None),
+                (None, ErrorKind::HeaderMismatch | ErrorKind::MissingCapability) => return Err(error),
+                (None, ErrorKind::InvalidRequest | ErrorKind::Protocol) => return Ok(Probed::Legacy(error)),
+                // Refused credentials, a 5xx and a network error say nothing about the era.
+                (None, _) if error.remote_code().is_none() => return Err(error),
+                (None, _) => return Ok(Probed::Legacy(error)),
+            },
+        };
+        let is_offered = |revision: &Revision| offered.iter().any(|name| name == revision.as_str());
+        match (settings.versions.iter().filter(|revision| !revision.is_legacy()).find(is_offered), server) {
+            (Some(shared), Some(server)) => return Ok(Probed::Modern(shared, Box::new(server))),
+            (Some(shared), None) if !retried => (revision, retried) = (shared, true),
+            _ => return Ok(Probed::Offers(offered)),
+        }
+    }
+}
+
+/// The revisions that a refusal lists.
+fn supported(error: &Error) -> Option<Vec<String>> {
+    error.data()?.to_object().ok()?.get("supported")?.decode().ok()
+}
+
+async fn initialize(line: &Line, settings: &Settings, offer: Option<Revision>) -> Result<Link> {
+    let offer = offer.ok_or_else(|| settings.mismatch(&[]))?;
+    let (revision, server) =
+        legacy::initialize(line, settings, offer).await.map_err(|error| match supported(&error) {
+            Some(offered) => settings.mismatch(&offered),
+            None => error,
+        })?;
+    let session = Upstream::new(line.clone(), revision, server.capabilities.clone(), settings);
+    Ok(Link {
+        line: line.clone(),
+        revision,
+        server,
+        legacy: Some(session),
+        identity: Identity::new(settings, revision)?,
+    })
+}

@@ -1,0 +1,98 @@
+//! Subscriptions that outlive their connection.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::time::Instant;
+use toolbus_protocol::types::{ListCapability, ListenParams, ServerCapabilities, SubscriptionFilter};
+use toolbus_protocol::{Message, Method, Payload};
+
+use crate::call::Step;
+use crate::{Backoff, BoxFuture, Call, Change, Event, Filter, Next, Request, Result};
+
+/// The part of a filter that a server with these capabilities will honour.
+pub(crate) fn granted(asked: SubscriptionFilter, offers: &ServerCapabilities) -> SubscriptionFilter {
+    let both = |asked: Option<bool>, offer: &Option<ListCapability>| {
+        (asked == Some(true) && offer.as_ref().is_some_and(|offer| offer.list_changed == Some(true))).then_some(true)
+    };
+    let mut granted = SubscriptionFilter::new();
+    granted.tools_list_changed = both(asked.tools_list_changed, &offers.tools);
+    granted.prompts_list_changed = both(asked.prompts_list_changed, &offers.prompts);
+    granted.resources_list_changed = both(asked.resources_list_changed, &offers.resources);
+    if offers.resources.as_ref().is_some_and(|offer| offer.subscribe == Some(true)) {
+        granted.resource_subscriptions = asked.resource_subscriptions;
+    }
+    granted
+}
+
+/// Opens a subscription again, with backoff, whenever it ends after it was acknowledged.
+///
+/// Changes in the gap are unknown, so each thing that is watched is then reported as changed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Resubscribe;
+
+impl Filter for Resubscribe {
+    fn call(&self, request: Request, next: Next) -> BoxFuture<'_, Result<Payload>> {
+        Box::pin(async move {
+            if request.method != Method::Listen {
+                return next.run(request).await;
+            }
+            let sink = request.context.sink();
+            let listen = || {
+                Call::start(next.clone().into_handler(), Request { context: request.context.fork(), ..request.clone() })
+            };
+            let mut call = listen();
+            let granted = call.acknowledged().await?;
+            sink.send(Method::Acknowledged, Payload::encode(&ListenParams::new(granted))?).await;
+            let mut backoff = Backoff::default();
+            loop {
+                let began = Instant::now();
+                while let Event::Notification(method, params) = call.next().await {
+                    sink.offer_once(Message::Notification { method, params });
+                }
+                let mut lasted = began.elapsed();
+                loop {
+                    tokio::time::sleep(backoff.after(std::mem::take(&mut lasted))).await;
+                    call = listen();
+                    if let Ok(granted) = call.acknowledged().await {
+                        break Change::all_in(&granted).for_each(|change| change.send_to(sink));
+                    }
+                }
+            }
+        })
+    }
+}
+
+/// A stream of changes. It survives a restart of the server, and ends when the client is closed.
+/// Dropping it unsubscribes.
+pub struct Subscription {
+    pub(super) call: Call,
+    pub(super) granted: SubscriptionFilter,
+}
+
+impl Subscription {
+    /// The part of the filter that the server agreed to.
+    pub fn granted(&self) -> &SubscriptionFilter {
+        &self.granted
+    }
+
+    /// Waits for the next change.
+    pub async fn next(&mut self) -> Option<Change> {
+        futures_util::StreamExt::next(self).await
+    }
+}
+
+impl futures_util::Stream for Subscription {
+    type Item = Change;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change>> {
+        while let Step::Message(message) = ready!(self.call.poll_step(cx)) {
+            if let Message::Notification { method, params } = message
+                && let Some(change) = Change::from_notification(&method, &params)
+            {
+                return Poll::Ready(Some(change));
+            }
+        }
+        Poll::Ready(None)
+    }
+}

@@ -1,0 +1,126 @@
+//! What a request carries besides its params.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use toolbus_protocol::types::{ClientCapabilities, Implementation, LogLevel, LogMessage};
+use toolbus_protocol::{Json, Message, Method, Payload};
+
+use crate::Sink;
+
+/// A verified caller.
+///
+/// Sessions, sealed state and upstream processes belong to one principal. Over HTTP, middleware
+/// that has checked the caller's credentials puts one into the request's extensions.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Principal {
+    subject: Arc<str>,
+    tenant: Option<Arc<str>>,
+}
+
+impl Principal {
+    /// The caller with this id.
+    pub fn new(subject: &str) -> Self {
+        Self { subject: subject.into(), tenant: None }
+    }
+
+    /// Places the caller in a tenant.
+    #[must_use]
+    pub fn in_tenant(mut self, tenant: &str) -> Self {
+        self.tenant = Some(tenant.into());
+        self
+    }
+
+    /// The caller's id.
+    pub fn subject(&self) -> &str {
+        &self.subject
+    }
+
+    /// The caller's tenant.
+    pub fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+}
+
+/// Who makes a request, what they can be asked, and where its notifications go.
+///
+/// The default is an anonymous caller who can be asked nothing and hears nothing.
+#[derive(Clone, Default)]
+pub struct Context {
+    pub(crate) sink: Sink,
+    pub(crate) principal: Option<Principal>,
+    pub(crate) client_info: Option<Json>,
+    pub(crate) capabilities: Option<Json>,
+    pub(crate) log_level: Option<LogLevel>,
+    pub(crate) headers: Option<Arc<HeaderMap>>,
+    /// Whether the caller had to repeat marked arguments in `headers`.
+    pub(crate) mirrored: bool,
+}
+
+impl Context {
+    /// The verified caller. `None` is the anonymous one.
+    pub fn principal(&self) -> Option<&Principal> {
+        self.principal.as_ref()
+    }
+
+    /// Who the client program says it is.
+    pub fn client_info(&self) -> Option<Implementation> {
+        self.client_info.as_ref()?.decode().ok()
+    }
+
+    /// What the client can be asked.
+    pub fn capabilities(&self) -> ClientCapabilities {
+        self.capabilities.as_ref().and_then(|json| json.decode().ok()).unwrap_or_default()
+    }
+
+    /// Takes an extension out of the client's capabilities. An intermediary does this for
+    /// extensions that it cannot carry.
+    pub fn hide_extension(&mut self, id: &str) {
+        let hidden = || {
+            let all = self.capabilities.as_ref().filter(|json| json.text().contains("extensions"))?;
+            let all = all.to_object().ok()?;
+            let mut extensions = all.get("extensions")?.to_object().ok()?;
+            extensions.remove(id)?;
+            Some(all.with("extensions", extensions).into())
+        };
+        if let Some(capabilities) = hidden() {
+            self.capabilities = Some(capabilities);
+        }
+    }
+
+    /// The headers of the HTTP request, if it came that way.
+    pub fn headers(&self) -> Option<&HeaderMap> {
+        self.headers.as_deref()
+    }
+
+    /// Where the request's notifications go.
+    pub fn sink(&self) -> &Sink {
+        &self.sink
+    }
+
+    /// The same caller with a new sink, for a request that is made on their behalf.
+    #[must_use]
+    pub fn fork(&self) -> Self {
+        Self { sink: Sink::default(), mirrored: false, ..self.clone() }
+    }
+
+    /// Sends a log message, if the client asked for this level.
+    pub fn log(&self, level: LogLevel, data: impl Into<serde_json::Value>) {
+        if self.log_level.as_ref().is_some_and(|wanted| wanted.admits(&level)) {
+            self.notify(Method::Log, &LogMessage::new(level, data.into()));
+        }
+    }
+
+    pub(crate) fn notify(&self, method: Method, params: &impl serde::Serialize) {
+        if let Ok(params) = Payload::encode(params) {
+            self.sink.offer(Message::Notification { method, params });
+        }
+    }
+}
+
+/// Leaves out the headers, which hold credentials.
+impl std::fmt::Debug for Context {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context").field("principal", &self.principal).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,168 @@
+//! The encoded messages that answer one request or one batch.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::stream::{SelectAll, Stream, StreamExt};
+use toolbus_protocol::types::LogLevel;
+use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, RpcError, meta};
+
+use super::peer::Registration;
+use crate::call::Step;
+use crate::transport::encode;
+use crate::{Call, Error, ErrorKind, Result};
+
+/// One encoded message.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Frame {
+    /// JSON on one line.
+    pub bytes: Bytes,
+    /// Set on the response, which is the last frame.
+    pub ending: Option<Ending>,
+}
+
+/// How a request ended, as far as an HTTP status depends on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// With a result.
+    Succeeded,
+    /// With an error from the handler.
+    Failed,
+    /// The request itself is at fault.
+    Refused,
+    /// There is no such method.
+    UnknownMethod,
+}
+
+/// A stream of the frames that answer a request: notifications and, in the legacy era, questions,
+/// and then the response. A request that its client cancels ends without a response. Dropping the
+/// stream cancels the request.
+pub struct Exchange(State);
+
+enum State {
+    Ready(Option<Frame>),
+    Running(Call, Reply),
+    Batch(SelectAll<Exchange>, Vec<u8>),
+}
+
+/// How the messages of one request are addressed and written.
+pub(crate) struct Reply {
+    /// `None` for a session's own stream, which has no response.
+    pub id: Option<RequestId>,
+    pub method: Method,
+    pub revision: Revision,
+    pub progress_token: Option<Json>,
+    pub log_level: Option<LogLevel>,
+    /// Whether other requests' messages travel on the same stream.
+    pub shared: bool,
+    /// Writes an outcome as the revision wants it.
+    pub conclude: fn(Revision, &Method, Result<Payload>) -> Result<Payload, RpcError>,
+    pub registration: Option<Registration>,
+}
+
+impl Exchange {
+    pub(crate) fn running(call: Call, reply: Reply) -> Self {
+        Self(State::Running(call, reply))
+    }
+
+    /// Answers a message that never reaches a handler.
+    pub fn refuse(id: Option<RequestId>, error: RpcError) -> Self {
+        Self(State::Ready(Some(Frame::refusal(id, error))))
+    }
+
+    /// Joins the responses of a batch into one array.
+    pub(crate) fn batch(parts: Vec<Exchange>) -> Self {
+        Self(State::Batch(parts.into_iter().collect(), Vec::new()))
+    }
+}
+
+impl Frame {
+    /// The error response to a message that never reaches a handler.
+    pub fn refusal(id: Option<RequestId>, error: RpcError) -> Self {
+        let bytes = encode(Revision::LATEST, None, &Message::Response { id, outcome: Err(error) });
+        Self { bytes, ending: Some(Ending::Refused) }
+    }
+}
+
+impl Stream for Exchange {
+    type Item = Frame;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Frame>> {
+        match &mut self.get_mut().0 {
+            State::Ready(frame) => Poll::Ready(frame.take()),
+            State::Running(call, reply) => loop {
+                match ready!(call.poll_step(cx)) {
+                    Step::Message(message) => match reply.interim(message) {
+                        Some(frame) => return Poll::Ready(Some(frame)),
+                        None => continue,
+                    },
+                    Step::Done(outcome) => return Poll::Ready(reply.last(outcome)),
+                    Step::Over => return Poll::Ready(None),
+                }
+            },
+            State::Batch(parts, responses) => loop {
+                match ready!(parts.poll_next_unpin(cx)) {
+                    Some(Frame { bytes, ending: Some(_) }) => {
+                        responses.push(if responses.is_empty() { b'[' } else { b',' });
+                        responses.extend_from_slice(&bytes);
+                    }
+                    None if !responses.is_empty() => {
+                        responses.push(b']');
+                        let bytes = std::mem::take(responses).into();
+                        return Poll::Ready(Some(Frame { bytes, ending: Some(Ending::Succeeded) }));
+                    }
+                    other => return Poll::Ready(other),
+                }
+            },
+        }
+    }
+}
+
+impl Reply {
+    /// Addresses a message, or drops it if the client did not ask for its kind.
+    fn interim(&self, mut message: Message) -> Option<Frame> {
+        let mut tag = None;
+        if let Message::Notification { method, params } = &mut message {
+            match method {
+                Method::Progress => params.fields.set(meta::PROGRESS_TOKEN, self.progress_token.clone()?),
+                Method::Log => {
+                    let level = LogLevel::from(&*params.fields.get_str("level")?);
+                    self.log_level.as_ref().filter(|wanted| wanted.admits(&level))?;
+                    tag = self.shared.then_some(meta::RELATED_REQUEST);
+                }
+                _ => tag = (self.method == Method::Listen).then_some(meta::SUBSCRIPTION_ID),
+            }
+        } else if self.shared {
+            tag = Some(meta::RELATED_REQUEST);
+        }
+        if let (Message::Notification { params, .. } | Message::Request { params, .. }, Some(key), Some(id)) =
+            (&mut message, tag, &self.id)
+        {
+            params.meta.set(key, id);
+        }
+        Some(Frame { bytes: encode(self.revision, None, &message), ending: None })
+    }
+
+    fn last(&mut self, mut outcome: Result<Payload>) -> Option<Frame> {
+        // The client may use the id again as soon as it has the response.
+        self.registration = None;
+        let id = self.id.take()?;
+        if let (Ok(result), Method::Listen) = (&mut outcome, &self.method) {
+            result.meta.set(meta::SUBSCRIPTION_ID, &id);
+        }
+        let kind = outcome.as_ref().err().map(Error::kind);
+        let outcome = (self.conclude)(self.revision, &self.method, outcome);
+        let ending = match kind {
+            _ if outcome.is_ok() => Ending::Succeeded,
+            Some(ErrorKind::MethodNotFound) => Ending::UnknownMethod,
+            Some(ErrorKind::HeaderMismatch | ErrorKind::MissingCapability | ErrorKind::UnsupportedVersion) => {
+                Ending::Refused
+            }
+            _ => Ending::Failed,
+        };
+        let bytes = encode(self.revision, Some(&self.method), &Message::Response { id: Some(id), outcome });
+        Some(Frame { bytes, ending: Some(ending) })
+    }
+}

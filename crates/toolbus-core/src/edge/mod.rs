@@ -1,0 +1,16 @@
+//! The server's edge: wire messages in, requests to a handler, wire messages out.
+//!
+//! Transports build on this module. One that has a connection or a session keeps a [`Peer`] for
+//! it; a stateless one calls [`Endpoint::exchange`].
+
+mod channel;
+mod endpoint;
+mod exchange;
+mod modern;
+mod peer;
+
+pub use endpoint::Endpoint;
+pub(crate) use exchange::Reply;
+pub use exchange::{Ending, Exchange, Frame};
+pub(crate) use modern::tool_failure;
+pub use peer::{Origin, Peer};

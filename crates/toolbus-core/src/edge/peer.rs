@@ -1,0 +1,156 @@
+//! One client of a connection or a session: its running calls, and the era of each request.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use toolbus_protocol::{Malformed, Message, Method, Packet, Payload, RequestId, Revision, meta};
+
+use super::{Endpoint, Exchange};
+use crate::legacy::Session;
+use crate::{Context, Error, ErrorKind, Limits, Principal, Request, Result, Sink};
+
+/// What a transport knows about where a message came from.
+#[derive(Clone, Default)]
+pub struct Origin {
+    principal: Option<Principal>,
+    headers: Option<Arc<HeaderMap>>,
+}
+
+impl Origin {
+    /// An HTTP request.
+    pub fn http(principal: Option<Principal>, headers: HeaderMap) -> Self {
+        Self { principal, headers: Some(Arc::new(headers)) }
+    }
+
+    pub(crate) fn local(principal: Principal) -> Self {
+        Self { principal: Some(principal), headers: None }
+    }
+
+    pub(super) fn into_context(self) -> Context {
+        Context { principal: self.principal, headers: self.headers, ..Context::default() }
+    }
+}
+
+type Running = Arc<Mutex<HashMap<RequestId, Sink>>>;
+
+/// Keeps a call where a cancellation can find it.
+pub(crate) struct Registration(Running, RequestId);
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.0.lock().remove(&self.1);
+    }
+}
+
+/// The server's view of one connection or one legacy session. Dropping it cancels its calls.
+pub struct Peer {
+    endpoint: Endpoint,
+    shared: bool,
+    running: Running,
+    session: Arc<Session>,
+    closing: CancellationToken,
+}
+
+impl Peer {
+    /// A new peer, and the stream of what is sent to it outside any request. `shared` says that
+    /// the messages of all its requests travel on one stream.
+    pub fn new(endpoint: &Endpoint, shared: bool) -> (Self, Exchange) {
+        let closing = endpoint.shutdown().closing.child_token();
+        let (session, events) = Session::new(endpoint.clone(), closing.clone());
+        (Self { endpoint: endpoint.clone(), shared, running: Running::default(), session, closing }, events)
+    }
+
+    /// Takes in what the client sent. Notifications and responses get no exchange.
+    pub fn receive(&self, packet: Result<Packet, Malformed>, origin: Origin) -> Option<Exchange> {
+        match packet {
+            Ok(Packet::Single(message)) => self.receive_one(Ok(message), origin),
+            Err(malformed) => self.receive_one(Err(malformed), origin),
+            Ok(Packet::Batch(messages)) => {
+                if let Err(error) = self.session.admit_batch(&messages) {
+                    return Some(Exchange::refuse(None, error.to_rpc()));
+                }
+                let parts: Vec<_> = messages.into_iter().filter_map(|m| self.receive_one(m, origin.clone())).collect();
+                (!parts.is_empty()).then(|| Exchange::batch(parts))
+            }
+        }
+    }
+
+    fn receive_one(&self, message: Result<Message, Malformed>, origin: Origin) -> Option<Exchange> {
+        match message {
+            Ok(Message::Request { id, method, params }) => {
+                let started = self.start(id.clone(), Request::new(method, params, origin.into_context()));
+                return Some(started.unwrap_or_else(|error| Exchange::refuse(Some(id), error.to_rpc())));
+            }
+            Ok(Message::Notification { method: Method::Cancelled, params }) => self.cancel(&params),
+            Ok(Message::Notification { .. }) => {}
+            Ok(Message::Response { id, outcome }) => self.session.answered(id, outcome),
+            Err(Malformed { id, is_response: true, error, .. }) => self.session.answered(id, Err(error)),
+            Err(Malformed { id, error, .. }) => return Some(Exchange::refuse(id, error)),
+        }
+        None
+    }
+
+    fn start(&self, id: RequestId, request: Request) -> Result<Exchange> {
+        let registration = self.register(&id, request.context.sink.clone())?;
+        let stateless = request.params.meta.get(meta::PROTOCOL_VERSION).is_some();
+        let (call, mut reply) = match !stateless && self.session.accepts(&request.method) {
+            true => self.session.start(id, request)?,
+            false => self.endpoint.start(id, request, &self.closing)?,
+        };
+        (reply.shared, reply.registration) = (self.shared, Some(registration));
+        Ok(Exchange::running(call, reply))
+    }
+
+    fn register(&self, id: &RequestId, sink: Sink) -> Result<Registration> {
+        let mut running = self.running.lock();
+        let limit = self.endpoint.limits().max_calls;
+        if running.len() >= limit {
+            return Err(Limits::reached("calls running for this client", limit, "max_calls"));
+        }
+        if running.contains_key(id) {
+            let message = format!("a request with the id {id} is still running; give each its own id");
+            return Err(Error::new(ErrorKind::InvalidRequest, message));
+        }
+        running.insert(id.clone(), sink);
+        Ok(Registration(self.running.clone(), id.clone()))
+    }
+
+    fn cancel(&self, params: &Payload) {
+        let id = params.fields.get("requestId").and_then(RequestId::from_json);
+        if let Some(sink) = id.and_then(|id| self.running.lock().get(&id).cloned()) {
+            sink.withdraw();
+        }
+    }
+
+    /// The revision of the legacy session, once `initialize` has opened one.
+    pub fn revision(&self) -> Option<Revision> {
+        self.session.revision()
+    }
+
+    /// Whether a call is running.
+    pub fn is_busy(&self) -> bool {
+        !self.running.lock().is_empty()
+    }
+
+    /// Says that the client will send nothing more. Subscriptions end, and calls that wait for
+    /// an answer fail. Other calls go on.
+    pub fn close(&self) {
+        self.closing.cancel();
+    }
+
+    /// Closes the peer and cancels its calls.
+    pub fn abort(&self) {
+        let sinks: Vec<_> = self.running.lock().values().cloned().collect();
+        sinks.iter().for_each(Sink::withdraw);
+        self.close();
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.abort();
+    }
+}

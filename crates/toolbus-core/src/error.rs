@@ -1,0 +1,314 @@
+//! The one error type, which stays typed until the edge encodes it.
+
+use std::any::Any;
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::json;
+use toolbus_protocol::types::ClientCapabilities;
+use toolbus_protocol::{Json, Method, RpcError};
+
+type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// A result whose error is an [`Error`] unless stated.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A tool failed and says why. The model reads it as an `isError` result.
+    Failed,
+    /// An error from elsewhere that `?` converted. The model reads it as it does `Failed`.
+    Unexpected,
+    /// A tool's arguments do not fit its schema. The model reads it as an `isError` result.
+    InvalidArguments,
+    /// The user said no to a question, or dismissed it. The model reads it as an `isError` result.
+    Declined,
+    /// The message is not a valid request.
+    InvalidRequest,
+    /// There is no such method.
+    MethodNotFound,
+    /// The params do not fit the method, or name a tool or prompt that does not exist.
+    InvalidParams,
+    /// There is no such resource.
+    ResourceNotFound,
+    /// An HTTP header is missing or disagrees with the body.
+    HeaderMismatch,
+    /// The client cannot be asked what the request needs.
+    MissingCapability,
+    /// The two sides share no revision.
+    UnsupportedVersion,
+    /// The server wants credentials, or refuses the ones that it got.
+    Unauthorized,
+    /// A limit was reached, and the request did not run.
+    Limit,
+    /// No answer came in time. The request may have run.
+    Timeout,
+    /// The request was withdrawn.
+    Cancelled,
+    /// The server could not be reached. The request was never sent.
+    Unavailable,
+    /// The connection failed after the request was sent. It may have run.
+    Disconnected,
+    /// The peer sent something that the protocol does not allow.
+    Protocol,
+    /// A server or client is set up wrongly.
+    Setup,
+    /// A fault in the peer or in this program.
+    Internal,
+}
+
+/// An error of a tool, a server, a client or a transport.
+///
+/// Like `anyhow::Error`, it is made from any standard error by `?` and does not implement the
+/// standard trait itself. `?` also turns it into a `Box<dyn Error>` or an `anyhow::Error`.
+/// `{}` prints the message, and `{:#}` adds the causes.
+///
+/// ```
+/// # use toolbus_core::{Error, Result};
+/// fn port(text: &str) -> Result<u16> {
+///     Ok(text.parse()?)
+/// }
+/// let error = port("x").unwrap_err().context("cannot read the port");
+/// assert_eq!(format!("{error:#}"), "cannot read the port: invalid digit found in string");
+/// assert!(error.downcast_ref::<std::num::ParseIntError>().is_some());
+/// ```
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    /// `None` where the cause speaks for itself.
+    message: Option<String>,
+    cause: Option<Arc<dyn StdError + Send + Sync>>,
+    data: Option<Json>,
+    remote_code: Option<i64>,
+}
+
+impl Error {
+    /// An error with a message that says what failed, why, and what to do.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = Some(message.into());
+        Self(Arc::new(Inner { kind, message, cause: None, data: None, remote_code: None }))
+    }
+
+    /// A tool's failure, with a message meant for the model.
+    pub fn msg(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    /// Converts what `?` cannot: a boxed error, an `anyhow::Error` or a string.
+    pub fn other(error: impl Into<BoxError> + 'static) -> Self {
+        let mut slot = Some(error);
+        let any: &mut dyn Any = &mut slot;
+        if let Some(text) = any.downcast_mut::<Option<String>>().and_then(Option::take) {
+            return Self::msg(text);
+        }
+        if let Some(text) = any.downcast_mut::<Option<&str>>().and_then(Option::take) {
+            return Self::msg(text);
+        }
+        // anyhow's plain conversion would hide the type of the error inside.
+        let boxed = match any.downcast_mut::<Option<anyhow::Error>>().and_then(Option::take) {
+            Some(error) => error.reallocate_into_boxed_dyn_error_without_backtrace(),
+            None => slot.expect("no branch above took it").into(),
+        };
+        match boxed.downcast::<Standard>() {
+            Ok(ours) => ours.0,
+            Err(cause) => {
+                let (kind, cause) = (ErrorKind::Unexpected, Some(cause.into()));
+                Self(Arc::new(Inner { kind, message: None, cause, data: None, remote_code: None }))
+            }
+        }
+    }
+
+    /// There is no resource at `uri`.
+    pub fn resource_not_found(uri: &str) -> Self {
+        Self::new(ErrorKind::ResourceNotFound, format!("there is no resource at {uri:?}"))
+            .with_data(json!({ "uri": uri }))
+    }
+
+    /// There is no such method.
+    pub fn method_not_found(method: &Method) -> Self {
+        Self::new(ErrorKind::MethodNotFound, format!("this server has no method `{method:.100}`"))
+    }
+
+    /// There is no `noun`, such as a tool, with this name. The message suggests the nearest of
+    /// the `known` names.
+    pub fn unknown_name<'a>(noun: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Self {
+        let name: String = name.chars().take(128).collect();
+        let score = |other: &str| match other.contains(&name) && name.len() > 2 {
+            true => 0.9,
+            false => strsim::normalized_damerau_levenshtein(&name, other),
+        };
+        let mut near: Vec<_> = known.map(|other| (score(other), other)).filter(|n| n.0 >= 0.5).collect();
+        near.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+        let near: Vec<_> = near.iter().take(3).map(|(_, other)| format!("{other:?}")).collect();
+        let advice = match near.is_empty() {
+            true => format!("list the {noun}s to see their names"),
+            false => format!("did you mean {}?", near.join(" or ")),
+        };
+        Self::new(ErrorKind::InvalidParams, format!("there is no {noun} named {name:?}; {advice}"))
+    }
+
+    /// The client did not declare the capabilities in `needed`.
+    pub fn missing_capability(needed: &ClientCapabilities) -> Self {
+        let needed = json!(needed);
+        let message = format!("this request needs a client that declares the capability {needed}");
+        Self::new(ErrorKind::MissingCapability, message).with_data(json!({ "requiredCapabilities": needed }))
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The JSON-RPC code, if a peer sent this error.
+    pub fn remote_code(&self) -> Option<i64> {
+        self.0.remote_code
+    }
+
+    /// The JSON-RPC `data`.
+    pub fn data(&self) -> Option<&Json> {
+        self.0.data.as_ref()
+    }
+
+    /// Sets the JSON-RPC `data`.
+    #[must_use]
+    pub fn with_data(mut self, data: impl Into<Json>) -> Self {
+        Arc::make_mut(&mut self.0).data = Some(data.into());
+        self
+    }
+
+    /// Gives the error another kind. It then counts as this program's own, not a peer's.
+    #[must_use]
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        let inner = Arc::make_mut(&mut self.0);
+        (inner.kind, inner.remote_code) = (kind, None);
+        self
+    }
+
+    /// Puts a message in front. The old error becomes the cause, and the kind stays.
+    #[must_use]
+    pub fn context(self, message: impl Into<String>) -> Self {
+        let outer = Inner { message: Some(message.into()), ..Inner::clone(&self.0) };
+        Self(Arc::new(Inner { cause: Some(Arc::new(Standard(self))), ..outer }))
+    }
+
+    /// The first error of type `E` among this one and its causes.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        let first = self.0.cause.as_deref().map(|cause| cause as &dyn StdError);
+        std::iter::successors(first, |&error| error.source()).find_map(|error| {
+            error.downcast_ref().or_else(|| error.downcast_ref::<Standard>()?.0.0.cause.as_ref()?.downcast_ref())
+        })
+    }
+
+    /// Whether a model should read this error as a tool's result.
+    pub(crate) fn is_for_the_model(&self) -> bool {
+        use ErrorKind::*;
+        matches!(self.kind(), Failed | Unexpected | InvalidArguments | Declined)
+    }
+
+    /// The error as the modern revision writes it.
+    pub fn to_rpc(&self) -> RpcError {
+        use ErrorKind::*;
+        let code = self.0.remote_code.unwrap_or(match self.kind() {
+            InvalidRequest => RpcError::INVALID_REQUEST,
+            MethodNotFound => RpcError::METHOD_NOT_FOUND,
+            InvalidParams | InvalidArguments | ResourceNotFound => RpcError::INVALID_PARAMS,
+            HeaderMismatch => RpcError::HEADER_MISMATCH,
+            MissingCapability => RpcError::MISSING_CAPABILITY,
+            UnsupportedVersion => RpcError::UNSUPPORTED_VERSION,
+            _ => RpcError::INTERNAL_ERROR,
+        });
+        RpcError { code, message: format!("{self:#}"), data: self.0.data.clone() }
+    }
+
+    /// An error that a peer sent.
+    pub fn from_rpc(error: RpcError) -> Self {
+        let names_uri = || error.data.as_ref().and_then(|d| d.to_object().ok()).is_some_and(|d| d.get("uri").is_some());
+        let kind = match error.code {
+            RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST => ErrorKind::InvalidRequest,
+            RpcError::METHOD_NOT_FOUND => ErrorKind::MethodNotFound,
+            RpcError::INVALID_PARAMS if names_uri() => ErrorKind::ResourceNotFound,
+            RpcError::INVALID_PARAMS => ErrorKind::InvalidParams,
+            RpcError::HEADER_MISMATCH => ErrorKind::HeaderMismatch,
+            RpcError::MISSING_CAPABILITY => ErrorKind::MissingCapability,
+            RpcError::UNSUPPORTED_VERSION => ErrorKind::UnsupportedVersion,
+            _ => ErrorKind::Internal,
+        };
+        let RpcError { code, message, data } = error;
+        Self(Arc::new(Inner { kind, message: Some(message), cause: None, data, remote_code: Some(code) }))
+    }
+
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        let cause = self.0.cause.as_deref()?;
+        if self.0.message.is_some() { Some(cause) } else { cause.source() }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let own = || self.0.cause.as_ref().map(ToString::to_string);
+        let mut text = self.0.message.clone().or_else(own).unwrap_or_default();
+        if f.alternate() {
+            for cause in std::iter::successors(self.source(), |&error| error.source()) {
+                // Many errors already repeat their cause in their own message.
+                let cause = cause.to_string();
+                if !text.ends_with(&cause) {
+                    text = format!("{text}: {cause}");
+                }
+            }
+        }
+        f.write_str(&text)
+    }
+}
+
+/// Reads well when `main` returns it.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:#}")
+    }
+}
+
+impl<E: StdError + Send + Sync + 'static> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self::other(error)
+    }
+}
+
+/// An [`Error`] that implements the standard trait.
+#[derive(Debug)]
+struct Standard(Error);
+
+impl fmt::Display for Standard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl StdError for Standard {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source()
+    }
+}
+
+impl From<Error> for BoxError {
+    fn from(error: Error) -> Self {
+        Box::new(Standard(error))
+    }
+}
+
+impl From<Error> for Box<dyn StdError> {
+    fn from(error: Error) -> Self {
+        Box::new(Standard(error))
+    }
+}
+
+impl From<Error> for anyhow::Error {
+    fn from(error: Error) -> Self {
+        Self::new(Standard(error))
+    }
+}

@@ -1,0 +1,117 @@
+//! Fan-out of changes to the subscriptions that asked for them.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+
+use parking_lot::Mutex;
+use toolbus_protocol::types::{ListenParams, SubscriptionFilter};
+use toolbus_protocol::{Message, Method, Object, Payload};
+
+use crate::{Result, Sink};
+
+/// Something that a subscription reports.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Change {
+    /// The list of tools changed.
+    Tools,
+    /// The list of prompts changed.
+    Prompts,
+    /// The list of resources or of templates changed.
+    Resources,
+    /// The content of the resource at this URI changed.
+    Resource(String),
+}
+
+impl Change {
+    /// The change that a notification reports, if it is one.
+    pub fn from_notification(method: &Method, params: &Payload) -> Option<Self> {
+        Some(match method {
+            Method::ToolsChanged => Self::Tools,
+            Method::PromptsChanged => Self::Prompts,
+            Method::ResourcesChanged => Self::Resources,
+            Method::ResourceUpdated => Self::Resource(params.fields.get_str("uri")?.into_owned()),
+            _ => return None,
+        })
+    }
+
+    /// The change that makes the result of a list method stale.
+    pub fn of_list(method: &Method) -> Option<Self> {
+        match method {
+            Method::ListTools => Some(Self::Tools),
+            Method::ListPrompts => Some(Self::Prompts),
+            Method::ListResources | Method::ListTemplates => Some(Self::Resources),
+            _ => None,
+        }
+    }
+
+    /// Queues the notification on a subscription's sink, unless the same one still waits there.
+    pub fn send_to(&self, sink: &Sink) {
+        let (method, params) = match self {
+            Self::Tools => (Method::ToolsChanged, Object::new()),
+            Self::Prompts => (Method::PromptsChanged, Object::new()),
+            Self::Resources => (Method::ResourcesChanged, Object::new()),
+            Self::Resource(uri) => (Method::ResourceUpdated, Object::new().with("uri", uri.as_str())),
+        };
+        sink.offer_once(Message::Notification { method, params: params.into() });
+    }
+
+    /// Every change that a filter asks for.
+    pub(crate) fn all_in(filter: &SubscriptionFilter) -> impl Iterator<Item = Self> {
+        let lists = [
+            (filter.tools_list_changed, Self::Tools),
+            (filter.prompts_list_changed, Self::Prompts),
+            (filter.resources_list_changed, Self::Resources),
+        ];
+        let lists = lists.into_iter().filter(|(wanted, _)| *wanted == Some(true)).map(|(_, change)| change);
+        lists.chain(filter.uris().iter().cloned().map(Self::Resource))
+    }
+}
+
+/// The open subscriptions of a server.
+#[derive(Default)]
+pub struct Hub(Mutex<Listeners>);
+
+#[derive(Default)]
+struct Listeners {
+    next: u64,
+    all: HashMap<u64, (HashSet<Change>, Sink)>,
+}
+
+impl Hub {
+    /// Tells the subscriptions that asked for this change. It never waits for them.
+    pub fn publish(&self, change: &Change) {
+        let listeners = self.0.lock();
+        listeners.all.values().filter(|(wanted, _)| wanted.contains(change)).for_each(|(_, sink)| change.send_to(sink));
+    }
+
+    /// Serves a subscription: acknowledges `granted` at once, and then reports those changes
+    /// until the future is dropped.
+    pub fn listen<'a>(
+        &'a self,
+        granted: &SubscriptionFilter,
+        sink: &Sink,
+    ) -> Result<impl Future<Output = Infallible> + use<'a>> {
+        let params = Payload::encode(&ListenParams::new(granted.clone()))?;
+        let wanted = Change::all_in(granted).collect();
+        // Under the lock, no change can come before the acknowledgement or be missed after it.
+        let mut listeners = self.0.lock();
+        sink.offer(Message::Notification { method: Method::Acknowledged, params });
+        listeners.next += 1;
+        let id = listeners.next;
+        listeners.all.insert(id, (wanted, sink.clone()));
+        let entry = Entry(self, id);
+        Ok(async move {
+            let _entry = entry;
+            std::future::pending().await
+        })
+    }
+}
+
+struct Entry<'a>(&'a Hub, u64);
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().all.remove(&self.1);
+    }
+}

@@ -1,0 +1,152 @@
+//! Requests from a legacy server: who answers them, and which call they belong to.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use toolbus_protocol::types::InputRequest;
+use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, RpcError};
+
+use crate::client::{InFlight, Inputs};
+use crate::transport::{Wire, spawn_if_running};
+use crate::{Error, Result};
+
+/// A server's request that still needs its response. Dropping it sends an error.
+pub(crate) struct Question {
+    pub request: InputRequest,
+    reply: Option<(Arc<dyn Wire>, Revision, RequestId)>,
+}
+
+impl Question {
+    pub fn new(wire: Arc<dyn Wire>, revision: Revision, id: RequestId, method: Method, params: &Payload) -> Self {
+        Self { request: InputRequest::new(method).params(params.to_json()), reply: Some((wire, revision, id)) }
+    }
+
+    pub async fn answer(mut self, answer: Result<Json, RpcError>) -> Result<()> {
+        let Some((wire, revision, id)) = self.reply.take() else { return Ok(()) };
+        let outcome = answer.and_then(|result| {
+            Payload::try_from(&result).map_err(|error| RpcError::new(RpcError::INTERNAL_ERROR, error.to_string()))
+        });
+        wire.send(revision, Message::Response { id: Some(id), outcome }).await
+    }
+}
+
+impl Drop for Question {
+    fn drop(&mut self) {
+        let Some((wire, revision, id)) = self.reply.take() else { return };
+        let message = format!("nobody here can answer `{:.100}`", self.request.method);
+        let outcome = Err(RpcError::new(RpcError::METHOD_NOT_FOUND, message));
+        spawn_if_running(async move {
+            let _ = wire.send(revision, Message::Response { id: Some(id), outcome }).await;
+        });
+    }
+}
+
+/// Hands each question to a callback or to a call.
+pub(crate) struct Questions {
+    inputs: Inputs,
+    /// Callbacks that are running, so that the server can withdraw their question.
+    answering: Arc<Mutex<HashMap<RequestId, CancellationToken>>>,
+    limit: usize,
+    stop: CancellationToken,
+}
+
+impl Questions {
+    pub fn new(inputs: Inputs, limit: usize) -> Self {
+        Self { inputs, answering: Arc::default(), limit, stop: CancellationToken::new() }
+    }
+
+    /// `candidates` are the calls that the question may belong to, oldest first.
+    pub fn receive(&self, id: RequestId, question: Question, mut candidates: Vec<&mut InFlight>) {
+        if self.inputs.handles(&question.request.method) || question.request.method == Method::Ping {
+            return self.answer_here(id, question, &candidates);
+        }
+        candidates.retain(|call| call.questions.is_some());
+        if let Some(index) = likeliest(&question.request, &candidates) {
+            let call = &mut candidates[index];
+            call.asked += 1;
+            // If the call has too many questions already, this one is dropped and so refused.
+            let _ = call.questions.as_ref().map(|questions| questions.try_send(question));
+        }
+    }
+
+    fn answer_here(&self, id: RequestId, question: Question, candidates: &[&mut InFlight]) {
+        let mut answering = self.answering.lock();
+        if answering.len() >= self.limit || answering.contains_key(&id) {
+            return;
+        }
+        let stop = self.stop.child_token();
+        answering.insert(id.clone(), stop.clone());
+        let ping = question.request.method == Method::Ping;
+        let holds: Vec<_> = candidates.iter().filter(|_| !ping).map(|call| call.request.context.sink.hold()).collect();
+        let (inputs, answering) = (self.inputs.clone(), self.answering.clone());
+        tokio::spawn(async move {
+            let answer =
+                async { if ping { Ok(Json::EMPTY_OBJECT) } else { inputs.answer(question.request.clone()).await } };
+            let answer = stop.run_until_cancelled(answer).await;
+            answering.lock().remove(&id);
+            drop(holds);
+            let mut question = question;
+            match answer {
+                Some(answer) => drop(question.answer(answer.map_err(|error: Error| error.to_rpc())).await),
+                None => question.reply = None,
+            }
+        });
+    }
+
+    pub fn withdraw(&self, id: &RequestId) {
+        self.answering.lock().get(id).into_iter().for_each(CancellationToken::cancel);
+    }
+}
+
+impl Drop for Questions {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
+
+/// Picks the call for a question that names none. The calls all belong to one principal, so a
+/// wrong pick shows nobody another's question, and the answer still reaches the server's request.
+///
+/// In order, it prefers a call whose client can answer, whose arguments the question quotes, and
+/// that has been asked least. A tool asks soon after it starts, so then comes the tool that was
+/// called last, and of its calls the first.
+fn likeliest(question: &InputRequest, calls: &[&mut InFlight]) -> Option<usize> {
+    if calls.len() < 2 {
+        return calls.first().map(|_| 0);
+    }
+    let needed = question.needs()?;
+    let params: Value = question.params.as_ref()?.decode().ok()?;
+    let text = leaves(params.get("message").or(params.get("messages")).unwrap_or(&Value::Null)).join("\n");
+    let quoted = |call: &InFlight| -> usize {
+        let arguments = call.request.arguments().and_then(|raw| raw.decode().ok()).unwrap_or_default();
+        leaves(&arguments).iter().filter(|leaf| quotes(&text, leaf)).map(String::len).sum()
+    };
+    let latest: HashMap<_, _> = calls.iter().enumerate().map(|(index, call)| (call.request.target(), index)).collect();
+    let rank = |(index, call): &(usize, &&mut InFlight)| {
+        let able = call.request.context.capabilities().covers(&needed);
+        (able, quoted(call), Reverse(call.asked), latest[&call.request.target()], Reverse(*index))
+    };
+    calls.iter().enumerate().max_by_key(rank).map(|(index, _)| index)
+}
+
+fn quotes(text: &str, value: &str) -> bool {
+    let part_of_word = |c: char| c.is_alphanumeric();
+    text.match_indices(value)
+        .any(|(at, _)| !text[..at].ends_with(part_of_word) && !text[at + value.len()..].starts_with(part_of_word))
+}
+
+/// The first few strings and numbers in a value.
+fn leaves(value: &Value) -> Vec<String> {
+    const MOST: usize = 32;
+    match value {
+        Value::String(text) if !text.is_empty() => vec![text.clone()],
+        Value::Number(number) => vec![number.to_string()],
+        Value::Array(items) => items.iter().flat_map(leaves).take(MOST).collect(),
+        Value::Object(members) => members.values().flat_map(leaves).take(MOST).collect(),
+        _ => Vec::new(),
+    }
+}

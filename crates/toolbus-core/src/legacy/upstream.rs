@@ -1,0 +1,169 @@
+//! A session with a legacy server, behind the modern interface.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use toolbus_protocol::types::{InputRequest, InputRequired, ListenParams, LogLevel, ServerCapabilities};
+use toolbus_protocol::{Json, Method, Object, Payload, Revision, legacy};
+
+use super::parking::Parking;
+use crate::client::{Line, Settings, granted};
+use crate::{Context, Error, ErrorKind, Request, Result, Timeout};
+
+pub(crate) struct Upstream {
+    line: Line,
+    revision: Revision,
+    offers: ServerCapabilities,
+    timeout: Timeout,
+    /// The level that the session was last set to. It is only ever lowered.
+    log_level: tokio::sync::Mutex<Option<LogLevel>>,
+    /// How many subscriptions watch each URI.
+    watchers: Mutex<HashMap<String, usize>>,
+    /// Keeps a subscribe and an unsubscribe for one URI from overtaking each other.
+    watching: tokio::sync::Mutex<()>,
+    parking: Option<Parking>,
+}
+
+impl Upstream {
+    pub fn new(line: Line, revision: Revision, offers: ServerCapabilities, settings: &Settings) -> Arc<Self> {
+        Arc::new(Self {
+            line,
+            revision,
+            offers,
+            timeout: settings.timeout,
+            log_level: Default::default(),
+            watchers: Mutex::default(),
+            watching: Default::default(),
+            parking: settings.relay.then(|| Parking::new(&settings.limits)),
+        })
+    }
+
+    pub fn has_parked_calls(&self) -> bool {
+        self.parking.as_ref().is_some_and(Parking::is_occupied)
+    }
+
+    pub async fn call(self: &Arc<Self>, mut request: Request) -> Result<Payload> {
+        if request.method == Method::Listen {
+            return self.listen(request).await;
+        }
+        if request.method.target_key().is_none() {
+            return self.line.request(self.revision, request, None).await.map_err(upgrade);
+        }
+        let (state, answers) = (request.take_state()?, request.take_responses()?);
+        let context = request.context.clone();
+        let outcome = match (&self.parking, state) {
+            (Some(parking), Some(token)) => parking.resume(&request, &token, &answers).await,
+            (parking, _) => {
+                refuse_unvisited(&answers)?;
+                self.lower_log_level(&context).await;
+                match parking {
+                    Some(parking) => parking.start(&self.line, self.revision, request).await,
+                    None => self.line.request(self.revision, request, None).await,
+                }
+            }
+        };
+        outcome.or_else(|error| pages_to_visit(&error, &context).unwrap_or_else(|| Err(upgrade(error))))
+    }
+
+    /// A request of the adapter's own.
+    async fn tell(&self, method: Method, key: &'static str, value: &str) -> Result<()> {
+        let request = Request::new(method, Object::new().with(key, value), Context::default());
+        let sink = request.context.sink.clone();
+        self.timeout.run(&sink, self.line.request(self.revision, request, None)).await.map(drop)
+    }
+
+    async fn lower_log_level(&self, context: &Context) {
+        let Some(wanted) = context.log_level.as_ref().filter(|_| self.offers.logging.is_some()) else { return };
+        let mut level = self.log_level.lock().await;
+        if level.as_ref().is_none_or(|level| !level.admits(wanted)) {
+            *level = Some(wanted.clone());
+            if let Err(error) = self.tell(Method::SetLogLevel, "level", wanted.as_str()).await {
+                tracing::debug!("the server did not take a log level: {error:#}");
+            }
+        }
+    }
+
+    async fn listen(self: &Arc<Self>, request: Request) -> Result<Payload> {
+        let mut filter = granted(request.decode::<ListenParams>()?.notifications, &self.offers);
+        let mut watch = Watch { upstream: self.clone(), uris: Vec::new() };
+        for uri in filter.resource_subscriptions.take().unwrap_or_default() {
+            let _turn = self.watching.lock().await;
+            let first = *self.watchers.lock().entry(uri.clone()).and_modify(|count| *count += 1).or_insert(1) == 1;
+            watch.uris.push(uri.clone());
+            match if first { self.tell(Method::Subscribe, "uri", &uri).await } else { Ok(()) } {
+                Ok(()) => filter.resource_subscriptions.get_or_insert_default().push(uri),
+                Err(error) if error.remote_code().is_none() => return Err(error),
+                Err(error) => {
+                    tracing::debug!(uri, "the server refused a subscription: {error:#}");
+                    watch.uris.pop();
+                    self.watchers.lock().remove(&uri);
+                }
+            }
+        }
+        tokio::select! {
+            never = self.line.inbox.changes.listen(&filter, request.context.sink())? => match never {},
+            error = self.line.wire.closed() => Err(error),
+        }
+    }
+}
+
+/// Unsubscribes from the URIs that nobody else watches.
+struct Watch {
+    upstream: Arc<Upstream>,
+    uris: Vec<String>,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let (upstream, uris) = (self.upstream.clone(), std::mem::take(&mut self.uris));
+        if uris.is_empty() {
+            return;
+        }
+        crate::transport::spawn_if_running(async move {
+            for uri in uris {
+                let _turn = upstream.watching.lock().await;
+                let left = *upstream.watchers.lock().entry(uri.clone()).and_modify(|count| *count -= 1).or_default();
+                if left == 0 {
+                    upstream.watchers.lock().remove(&uri);
+                    let _ = upstream.tell(Method::Unsubscribe, "uri", &uri).await;
+                }
+            }
+        });
+    }
+}
+
+fn upgrade(error: Error) -> Error {
+    match error.remote_code() {
+        Some(legacy::RESOURCE_NOT_FOUND) => error.with_kind(ErrorKind::ResourceNotFound),
+        Some(legacy::URL_ELICITATION_REQUIRED) => error.with_kind(ErrorKind::Failed),
+        _ => error,
+    }
+}
+
+/// In 2025-11-25, a server may refuse a call until the user has visited some pages, and expects
+/// the call again after that. That is `input_required` without a state.
+fn pages_to_visit(error: &Error, context: &Context) -> Option<Result<Payload>> {
+    let data = error.data().filter(|_| error.remote_code() == Some(legacy::URL_ELICITATION_REQUIRED))?;
+    let pages = data.to_object().ok()?.get("elicitations")?.to_array().ok()?;
+    let pages: Vec<_> = pages.into_iter().map(|page| InputRequest::new(Method::Elicit).params(page)).collect();
+    let needed = pages.first()?.needs()?;
+    if !context.capabilities().covers(&needed) {
+        return Some(Err(Error::missing_capability(&needed).context(error.to_string())));
+    }
+    let keyed = pages.into_iter().enumerate().map(|(index, page)| (format!("page-{index}"), page));
+    Some(
+        InputRequired::new()
+            .input_requests(keyed.collect::<std::collections::BTreeMap<_, _>>())
+            .try_into()
+            .map_err(Error::from),
+    )
+}
+
+fn refuse_unvisited(answers: &Object) -> Result<()> {
+    let accepted = |answer: &Json| answer.to_object().is_ok_and(|a| a.get_str("action").as_deref() == Some("accept"));
+    match answers.iter().all(|(key, answer)| !key.starts_with("page-") || accepted(answer)) {
+        true => Ok(()),
+        false => Err(Error::new(ErrorKind::Declined, "the user chose not to visit the page that the server requires")),
+    }
+}

@@ -1,0 +1,44 @@
+//! The core of the toolbus SDK. Depend on the `toolbus` crate, which re-exports it.
+//!
+//! Everything between two transports is a [`Handler`], and speaks the modern revision. The
+//! [`edge`] turns wire messages into requests for one; a [`client::Connection`] turns requests
+//! into wire messages. The `legacy` module adapts both to the revisions with a handshake.
+
+mod backoff;
+mod call;
+pub mod client;
+mod context;
+pub mod edge;
+mod error;
+mod filter;
+mod handler;
+mod hub;
+mod legacy;
+mod limits;
+pub mod mirror;
+mod pages;
+mod rounds;
+mod schema;
+mod seal;
+pub mod server;
+mod shutdown;
+mod sink;
+mod timeout;
+pub mod transport;
+mod uri_template;
+
+pub use backoff::Backoff;
+pub use call::{Call, Event};
+pub use context::{Context, Principal};
+pub use error::{Error, ErrorKind, Result};
+pub use filter::{Filter, Next};
+pub use handler::{BoxFuture, Handler, Request};
+pub use hub::{Change, Hub};
+pub use limits::Limits;
+pub use pages::Pages;
+pub use schema::Contract;
+pub use seal::{Binding, Sealer};
+pub use shutdown::{Shutdown, termination};
+pub use sink::Sink;
+pub use timeout::Timeout;
+pub use uri_template::UriTemplate;

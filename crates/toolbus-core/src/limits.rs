@@ -1,0 +1,79 @@
+//! The bounds on what a peer can make us hold.
+
+use std::time::Duration;
+
+use crate::{Error, ErrorKind};
+
+/// Bounds on sizes, counts and waits. A refusal names the field that it comes from.
+///
+/// ```
+/// let mut limits = toolbus_core::Limits::default();
+/// limits.max_message_bytes = 1 << 20;
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The size of one message, in or out. 32 MiB.
+    pub max_message_bytes: usize,
+    /// How deep a message's JSON nests. 128.
+    pub max_depth: usize,
+    /// How often one call may ask for input. 16.
+    pub max_rounds: usize,
+    /// Calls running at once on one stdio connection or in one legacy session. 1,024.
+    pub max_calls: usize,
+    /// Legacy HTTP sessions. 10,000.
+    pub max_sessions: usize,
+    /// Open subscriptions. 20,000.
+    pub max_subscriptions: usize,
+    /// Calls on one connection to a legacy server that wait for a caller's answer. 1,024.
+    pub max_parked: usize,
+    /// Pages read of one list. 1,000.
+    pub max_pages: usize,
+    /// Items on one page of a list that we serve. 1,000, since some hosts read only one page.
+    pub page_size: usize,
+    /// How long a legacy session lasts with no call and no stream open. 30 min.
+    pub session_timeout: Duration,
+    /// How long a question waits for its answer. 10 min.
+    pub input_timeout: Duration,
+    /// How long running calls get at shutdown. 10 s.
+    pub drain_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_message_bytes: 32 << 20,
+            max_depth: 128,
+            max_rounds: 16,
+            max_calls: 1024,
+            max_sessions: 10_000,
+            max_subscriptions: 20_000,
+            max_parked: 1024,
+            max_pages: 1000,
+            page_size: 1000,
+            session_timeout: Duration::from_secs(30 * 60),
+            input_timeout: Duration::from_secs(10 * 60),
+            drain_timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Limits {
+    /// The refusal of one more of `what`, of which `setting` allows `limit`.
+    pub fn reached(what: &str, limit: usize, setting: &str) -> Error {
+        let message = format!("there are already {limit} {what}; try again later, or raise `{setting}`");
+        Error::new(ErrorKind::Limit, message)
+    }
+
+    /// Says that a message is past `max_message_bytes`.
+    pub fn too_large(&self) -> String {
+        let limit = self.max_message_bytes;
+        format!("the message is larger than {limit} bytes; send less, or raise `max_message_bytes`")
+    }
+
+    pub(crate) fn too_many_rounds(&self) -> Error {
+        let limit = self.max_rounds;
+        let message = format!("the call still asks for input after {limit} rounds; ask less, or raise `max_rounds`");
+        Error::new(ErrorKind::Limit, message)
+    }
+}

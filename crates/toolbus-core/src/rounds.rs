@@ -1,0 +1,50 @@
+//! The caller's side of a call with several rounds: answer the questions, and call again.
+
+use futures_util::future::try_join_all;
+use toolbus_protocol::types::{InputRequest, InputRequired};
+use toolbus_protocol::{Json, Object, Payload};
+
+use crate::{Backoff, Error, ErrorKind, Handler, Limits, Request, Result};
+
+/// Calls `handler` until its result is not `input_required`.
+pub(crate) async fn complete<F: Future<Output = Result<Json>>>(
+    handler: &dyn Handler,
+    first: Request,
+    limits: &Limits,
+    answer: impl Fn(InputRequest) -> F,
+) -> Result<Payload> {
+    if first.method.target_key().is_none() {
+        return handler.call(first).await;
+    }
+    let mut result = handler.call(first.clone()).await?;
+    let mut pause = Backoff::default();
+    let mut rounds = 0;
+    while result.is_input_required() {
+        rounds += 1;
+        let retry = async {
+            if rounds > limits.max_rounds {
+                return Err(limits.too_many_rounds());
+            }
+            let asked: InputRequired = result.decode().map_err(|error| {
+                Error::new(ErrorKind::Protocol, format!("the server's request for input is malformed: {error}"))
+            })?;
+            let mut retry = first.clone();
+            if let Some(state) = &asked.request_state {
+                retry.params.fields.set("requestState", state.as_str());
+            }
+            let (keys, questions): (Vec<_>, Vec<_>) = asked.input_requests.unwrap_or_default().into_iter().unzip();
+            if keys.is_empty() {
+                // The server sheds load or is not ready. An instant retry would use up the rounds.
+                tokio::time::sleep(pause.after(Default::default()).min(std::time::Duration::from_secs(1))).await;
+            } else {
+                let answers = try_join_all(questions.into_iter().map(&answer)).await?;
+                let answers = keys.into_iter().zip(answers).fold(Object::new(), |all, (key, one)| all.with(key, one));
+                retry.params.fields.set("inputResponses", answers);
+            }
+            Ok(retry)
+        };
+        let retry = retry.await.inspect_err(|_| first.context.sink.abandon())?;
+        result = handler.call(retry).await?;
+    }
+    Ok(result)
+}

@@ -1,0 +1,77 @@
+//! Corrections of the two slips that models and hosts make most: JSON sent as a string, and null
+//! sent for an argument that is left out.
+//!
+//! Only places that failed validation are touched, and the result is validated again, so a string
+//! that the schema allows is never changed.
+
+use std::collections::HashMap;
+
+use jsonschema::ValidationError;
+use jsonschema::error::ValidationErrorKind as Kind;
+use serde_json::Value;
+use toolbus_protocol::{Json, Object};
+
+#[derive(Default)]
+struct Edits {
+    here: bool,
+    below: HashMap<String, Edits>,
+}
+
+pub(super) fn correct(value: &Json, faults: &[ValidationError<'_>]) -> Option<Json> {
+    let mut edits = Edits::default();
+    faults.iter().for_each(|fault| collect(fault, &mut edits));
+    apply(value, &edits).filter(|corrected| corrected != value)
+}
+
+fn collect(fault: &ValidationError<'_>, edits: &mut Edits) {
+    if forbids_its_type(fault) {
+        let place =
+            fault.instance_path().segments().fold(edits, |at, key| at.below.entry(key.to_string()).or_default());
+        place.here = true;
+    } else if let Some(branch) = only_fitting_branch(fault) {
+        branch.iter().for_each(|fault| collect(fault, edits));
+    }
+}
+
+/// Whether the schema allows no value of this JSON type at the fault's place.
+pub(super) fn forbids_its_type(fault: &ValidationError<'_>) -> bool {
+    let same_type = |other: &Value| std::mem::discriminant(other) == std::mem::discriminant(&**fault.instance());
+    match fault.kind() {
+        Kind::Type { .. } => true,
+        Kind::Constant { expected_value } => !same_type(expected_value),
+        Kind::Enum { options } => !options.as_array().is_some_and(|options| options.iter().any(same_type)),
+        Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {
+            context.iter().all(|branch| misfits(branch, fault))
+        }
+        _ => false,
+    }
+}
+
+fn misfits(branch: &[ValidationError<'_>], outer: &ValidationError<'_>) -> bool {
+    branch.iter().any(|fault| fault.instance_path() == outer.instance_path() && forbids_its_type(fault))
+}
+
+/// The faults under the one alternative that takes the value's type, as in `X or null`.
+pub(super) fn only_fitting_branch<'a>(fault: &'a ValidationError<'_>) -> Option<&'a [ValidationError<'static>]> {
+    let (Kind::AnyOf { context } | Kind::OneOfNotValid { context }) = fault.kind() else { return None };
+    let mut fitting = context.iter().filter(|branch| !misfits(branch, fault));
+    fitting.next().filter(|_| fitting.next().is_none()).map(Vec::as_slice)
+}
+
+/// Works on the text, so that the values that are not edited keep their digits.
+fn apply(value: &Json, edits: &Edits) -> Option<Json> {
+    if edits.here {
+        let parsed: Json = value.as_str()?.parse().ok()?;
+        return (parsed.as_str().is_none() && parsed.decode::<Value>().is_ok()).then_some(parsed);
+    }
+    let edited = |key: &str, inner: &Json| {
+        edits.below.get(key).and_then(|edits| apply(inner, edits)).unwrap_or_else(|| inner.clone())
+    };
+    if value.is_object() {
+        let mut members: Object = value.to_object().ok()?;
+        members.retain(|key, inner| !(inner.is_null() && edits.below.get(key).is_some_and(|edits| edits.here)));
+        members.iter_mut().for_each(|(key, inner)| *inner = edited(key, inner));
+        return Some(members.into());
+    }
+    Some(value.to_array().ok()?.iter().enumerate().map(|(index, inner)| edited(&index.to_string(), inner)).collect())
+}

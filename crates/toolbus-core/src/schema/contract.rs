@@ -1,0 +1,75 @@
+//! A tool's schemas, enforced on its calls and its results.
+
+use toolbus_protocol::{Json, Payload};
+
+use super::Validator;
+use crate::mirror::ParamHeaders;
+use crate::{Error, ErrorKind, Request, Result};
+
+/// What a tool's declaration promises, compiled once. A server and the gateway both pass each
+/// call through [`Contract::enforce`].
+///
+/// Schemas are of draft 2020-12 unless `$schema` names another, such as draft-07. A `$ref` never
+/// leaves its document, and `format` is not checked.
+#[derive(Default)]
+pub struct Contract {
+    input: Option<Validator>,
+    output: Option<Validator>,
+    headers: ParamHeaders,
+}
+
+impl Contract {
+    /// Compiles a tool's schemas.
+    pub fn new(input: &Json, output: Option<&Json>) -> Result<Self> {
+        let compile = |which: &str, schema| {
+            Validator::compile(schema)
+                .map_err(|why| Error::new(ErrorKind::Setup, format!("the {which} schema does not compile: {why}")))
+        };
+        let output = output.map(|schema| compile("output", schema)).transpose()?;
+        Ok(Self { input: Some(compile("input", input)?), output, ..Self::unchecked(input)? })
+    }
+
+    /// A contract that checks only the `Mcp-Param-*` headers.
+    pub fn unchecked(input: &Json) -> Result<Self> {
+        Ok(Self { headers: ParamHeaders::from_schema(input)?, ..Self::default() })
+    }
+
+    /// Checks the headers and the arguments, runs `call`, and checks its structured content.
+    pub async fn enforce<F>(&self, mut request: Request, call: impl FnOnce(Request) -> F) -> Result<Payload>
+    where
+        F: Future<Output = Result<Payload>>,
+    {
+        self.admit(&mut request)?;
+        let result = call(request).await?;
+        let succeeded = || result.result_type() == "complete" && result.fields.get("isError") != Some(&Json::TRUE);
+        if let Some(validator) = self.output.as_ref().filter(|_| succeeded()) {
+            let data =
+                result.fields.get("structuredContent").ok_or_else(|| "- it has no `structuredContent`".to_owned());
+            data.and_then(|data| validator.check(data)).map_err(|faults| {
+                Error::new(
+                    ErrorKind::Internal,
+                    format!("the tool ran, but its result does not fit its output schema:\n{faults}"),
+                )
+            })?;
+        }
+        Ok(result)
+    }
+
+    fn admit(&self, request: &mut Request) -> Result<()> {
+        self.headers.check(request)?;
+        request.param_headers = self.headers.clone();
+        let Some(validator) = &self.input else { return Ok(()) };
+        match validator.admit(request.arguments().unwrap_or(&Json::EMPTY_OBJECT)) {
+            Ok(None) => {}
+            Ok(Some(corrected)) => request.params.fields.set("arguments", corrected),
+            Err(faults) => {
+                let name = request.target().unwrap_or_default();
+                return Err(Error::new(
+                    ErrorKind::InvalidArguments,
+                    format!("invalid arguments for {name:?}:\n{faults}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Faults in words that a model can act on: the path, what was expected, and what came.
+
+use jsonschema::ValidationError;
+use jsonschema::error::{TypeKind, ValidationErrorKind as Kind};
+use jsonschema::paths::LocationSegment;
+use serde_json::Value;
+use toolbus_protocol::Json;
+
+use super::coerce::{forbids_its_type, only_fitting_branch};
+
+const MOST: usize = 20;
+
+pub(super) fn faults(faults: &[ValidationError<'_>], schema: &Json) -> String {
+    let schema = schema.decode().unwrap_or_default();
+    let mut lines = Vec::new();
+    faults.iter().take(MOST).for_each(|fault| explain(fault, &schema, &mut lines));
+    lines.truncate(MOST);
+    if faults.len() > MOST {
+        lines.push(format!("- and {} more", faults.len() - MOST));
+    }
+    lines.join("\n")
+}
+
+fn explain(fault: &ValidationError<'_>, schema: &Value, lines: &mut Vec<String>) {
+    if let Some(branch) = only_fitting_branch(fault) {
+        return branch.iter().take(MOST).for_each(|fault| explain(fault, schema, lines));
+    }
+    let parent = fault.schema_path().as_str().rsplit_once('/').and_then(|(parent, _)| schema.pointer(parent));
+    let properties = &parent.unwrap_or(&Value::Null)["properties"];
+    match fault.kind() {
+        Kind::Required { property } => {
+            let name = property.as_str().unwrap_or_default();
+            let kind = properties[name]["type"].as_str().unwrap_or("a value");
+            lines.push(format!("- {}: expected {kind}, but it is missing", path(fault, Some(name))));
+        }
+        Kind::AdditionalProperties { unexpected } => {
+            let known: Vec<_> = properties.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
+            let line = |name: &String| {
+                format!("- {}: unknown; the known names are: {}", path(fault, Some(name)), known.join(", "))
+            };
+            lines.extend(unexpected.iter().take(MOST).map(line));
+        }
+        _ => {
+            lines.push(format!("- {}: {}, got {}", path(fault, None), expectation(fault), short(fault.instance(), 80)))
+        }
+    }
+}
+
+fn expectation(fault: &ValidationError<'_>) -> String {
+    let expected = match fault.kind() {
+        Kind::Type { kind: TypeKind::Single(kind) } => kind.to_string(),
+        Kind::Type { kind: TypeKind::Multiple(kinds) } => {
+            kinds.iter().map(|kind| kind.to_string()).collect::<Vec<_>>().join(" or ")
+        }
+        Kind::Enum { options } => format!("one of {}", short(options, 500)),
+        Kind::Constant { expected_value } => short(expected_value, 80),
+        Kind::Minimum { limit } => format!("at least {limit}"),
+        Kind::Maximum { limit } => format!("at most {limit}"),
+        Kind::ExclusiveMinimum { limit } => format!("more than {limit}"),
+        Kind::ExclusiveMaximum { limit } => format!("less than {limit}"),
+        Kind::MinLength { limit } => format!("at least {limit} characters"),
+        Kind::MaxLength { limit } => format!("at most {limit} characters"),
+        Kind::MinItems { limit } => format!("at least {limit} items"),
+        Kind::MaxItems { limit } => format!("at most {limit} items"),
+        Kind::Pattern { pattern } => format!("text that matches /{pattern}/"),
+        Kind::AnyOf { context } | Kind::OneOfNotValid { context } if forbids_its_type(fault) => {
+            let each = context.iter().filter_map(|branch| branch.first()).take(MOST).map(expectation);
+            return each.collect::<Vec<_>>().join(" or ").replace(" or expected ", " or ");
+        }
+        _ => return fault.masked_with("the value").to_string(),
+    };
+    format!("expected {expected}")
+}
+
+fn path(fault: &ValidationError<'_>, last: Option<&str>) -> String {
+    let segments = fault.instance_path().segments().chain(last.map(LocationSegment::from));
+    let path: String = segments
+        .map(|segment| match segment {
+            LocationSegment::Property(name) => format!(".{name:.64}"),
+            LocationSegment::Index(index) => format!("[{index}]"),
+        })
+        .collect();
+    if path.is_empty() { "(the whole value)".into() } else { path.trim_start_matches('.').into() }
+}
+
+fn short(value: &Value, limit: usize) -> String {
+    let text = value.to_string();
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
+}

@@ -1,0 +1,15 @@
+//! JSON Schema: generating portable schemas, and holding values to them.
+
+mod bounds;
+mod coerce;
+mod contract;
+mod explain;
+mod form;
+mod generate;
+mod unique;
+mod validator;
+
+pub use contract::Contract;
+pub(crate) use form::form_schema;
+pub(crate) use generate::{Arguments, output_schema};
+pub(crate) use validator::Validator;

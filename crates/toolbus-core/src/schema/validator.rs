@@ -1,0 +1,69 @@
+//! A compiled schema, which checks JSON text without building a tree from it.
+
+use jsonschema::ValidationError;
+use jsonschema::json::JsonText;
+use serde_json::Value;
+use toolbus_protocol::Json;
+
+use super::{bounds, coerce, explain, unique};
+
+/// Past this size, a value is checked only as far as its first fault.
+const LARGE: usize = 256 << 10;
+/// Strings inside strings are undone this many levels deep.
+const COERCIONS: usize = 4;
+
+pub(crate) struct Validator {
+    compiled: jsonschema::Validator<JsonText>,
+    schema: Json,
+}
+
+impl Validator {
+    /// Compiles a schema of draft 2020-12, or of the draft that its `$schema` names.
+    pub fn compile(schema: &Json) -> Result<Self, String> {
+        let value: Value = schema.decode().map_err(|error| error.to_string())?;
+        bounds::check(&value)?;
+        let options = jsonschema::options_for::<JsonText>().offline().should_validate_formats(false);
+        let compiled = options.build(&value).map_err(|error| match error.instance_path().as_str() {
+            "" => format!("{:.300}", error.to_string()),
+            place => format!("at {place}, {:.300}", error.to_string()),
+        })?;
+        Ok(Self { compiled, schema: schema.clone() })
+    }
+
+    /// Checks a value as it is. The error lists its faults, one to a line.
+    pub fn check(&self, value: &Json) -> Result<(), String> {
+        self.faults(value, |faults| explain::faults(faults, &self.schema))?.map_or(Ok(()), Err)
+    }
+
+    /// Checks what a model wrote. Returns a corrected value where that one fits and the given one
+    /// does not; see `coerce`.
+    pub fn admit(&self, given: &Json) -> Result<Option<Json>, String> {
+        let mut corrected = None;
+        for round in 0.. {
+            let value = corrected.as_ref().unwrap_or(given);
+            unique::check(value).map_err(|error| format!("- {error}"))?;
+            let next = self.faults(value, |faults| {
+                let next = coerce::correct(value, faults).filter(|_| round < COERCIONS);
+                next.ok_or_else(|| explain::faults(faults, &self.schema))
+            })?;
+            match next {
+                Some(next) => corrected = Some(next?),
+                None => break,
+            }
+        }
+        Ok(corrected)
+    }
+
+    /// Gives the faults of a value to `read`, if it has any.
+    fn faults<T>(&self, value: &Json, read: impl FnOnce(&[ValidationError<'_>]) -> T) -> Result<Option<T>, String> {
+        let document = JsonText::parse(value.text().as_bytes()).map_err(|error| format!("- {error}"))?;
+        if self.compiled.is_valid(document.root()) {
+            return Ok(None);
+        }
+        let faults: Vec<_> = match value.text().len() > LARGE {
+            true => self.compiled.validate(document.root()).err().into_iter().collect(),
+            false => self.compiled.iter_errors(document.root()).collect(),
+        };
+        Ok(Some(read(&faults)))
+    }
+}

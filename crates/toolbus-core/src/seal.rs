@@ -1,0 +1,134 @@
+//! State that travels through a client, which can neither read, change nor transplant it.
+
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use chacha20poly1305::{XChaCha20Poly1305, XNonce};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::{Error, ErrorKind, Request, Result};
+
+/// The first byte of a token. After it come the nonce and then, encrypted, the expiry in
+/// milliseconds since 1970 (8 bytes, big-endian) and the content.
+const FORMAT: u8 = 1;
+const NONCE: usize = 24;
+
+/// Seals `requestState` with XChaCha20-Poly1305, bound to the principal, method, target and
+/// arguments of one request, and to an expiry.
+#[derive(Clone)]
+pub struct Sealer(XChaCha20Poly1305);
+
+/// What a token is bound to.
+pub struct Binding([u8; 32]);
+
+impl Sealer {
+    /// A sealer with a key of its own, whose tokens die with it.
+    pub fn random() -> Self {
+        Self(XChaCha20Poly1305::new(&random::<32>().into()))
+    }
+
+    /// A sealer whose tokens open wherever the same secret is used.
+    pub fn from_secret(secret: &str) -> Result<Self> {
+        if secret.len() < 16 {
+            let message = "the secret is shorter than 16 bytes; make one with `openssl rand -hex 32`";
+            return Err(Error::new(ErrorKind::Setup, message));
+        }
+        let key: [u8; 32] = Sha256::new_with_prefix("toolbus requestState").chain_update(secret).finalize().into();
+        Ok(Self(XChaCha20Poly1305::new(&key.into())))
+    }
+
+    /// The binding that a request and its retries share.
+    pub fn binding(request: &Request) -> Binding {
+        // A client may order and space the arguments differently on the retry.
+        let arguments = request.arguments().map_or(json!({}), |raw| {
+            let mut value = raw.decode().unwrap_or_else(|_| Value::from(raw.text()));
+            value.sort_all_objects();
+            value
+        });
+        let principal = request.context.principal().map(|who| (who.tenant(), who.subject()));
+        let bound = json!([FORMAT, principal, request.method, request.target(), arguments]);
+        Binding(Sha256::digest(bound.to_string()).into())
+    }
+
+    /// Seals `content` for `lifetime`.
+    pub fn seal(&self, binding: &Binding, lifetime: Duration, content: &[u8]) -> String {
+        let nonce = random::<NONCE>();
+        let expiry = now().saturating_add(lifetime.as_millis().try_into().unwrap_or(u64::MAX));
+        let plain = [&expiry.to_be_bytes(), content].concat();
+        let sealed = self.0.encrypt(&nonce.into(), Payload { msg: &plain, aad: &binding.0 });
+        let sealed = sealed.expect("the cipher takes up to 256 GiB");
+        BASE64_URL_SAFE_NO_PAD.encode([&[FORMAT][..], &nonce, &sealed].concat())
+    }
+
+    /// The content of a token that was sealed for this binding and has not expired.
+    pub fn open(&self, binding: &Binding, token: &str) -> Result<Vec<u8>> {
+        let opened = || {
+            let token = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
+            let (nonce, msg) = token.strip_prefix(&[FORMAT])?.split_first_chunk::<NONCE>()?;
+            let plain = self.0.decrypt(&XNonce::from(*nonce), Payload { msg, aad: &binding.0 }).ok()?;
+            let (expiry, content) = plain.split_first_chunk()?;
+            Some((u64::from_be_bytes(*expiry), content.to_vec()))
+        };
+        match opened() {
+            Some((expiry, content)) if now() <= expiry => Ok(content),
+            Some(_) => Err(stale("has expired (see `input_timeout`)")),
+            None => Err(stale("was not issued for this request and caller, or the server has restarted")),
+        }
+    }
+}
+
+/// Refuses a `requestState`.
+pub(crate) fn stale(why: &str) -> Error {
+    Error::new(ErrorKind::InvalidParams, format!("the `requestState` {why}; make the call again without it"))
+}
+
+pub(crate) fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the operating system supplies random bytes");
+    bytes
+}
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use toolbus_protocol::{Json, Method, Object};
+
+    use super::*;
+    use crate::{Context, Principal};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn binding(who: &str, name: &str, arguments: &str) -> Binding {
+        let params = Object::new().with("name", name).with("arguments", arguments.parse::<Json>().unwrap());
+        let context = Context { principal: Some(Principal::new(who)), ..Context::default() };
+        Sealer::binding(&Request::new(Method::CallTool, params, context))
+    }
+
+    #[test]
+    fn opens_only_for_the_same_caller_tool_and_arguments() {
+        let sealer = Sealer::random();
+        let token = sealer.seal(&binding("ann", "pay", r#"{"a":1,"b":2}"#), HOUR, b"x");
+        assert_eq!(sealer.open(&binding("ann", "pay", r#"{ "b": 2, "a": 1 }"#), &token).unwrap(), b"x");
+        assert!(sealer.open(&binding("bob", "pay", r#"{"a":1,"b":2}"#), &token).is_err());
+        assert!(sealer.open(&binding("ann", "buy", r#"{"a":1,"b":2}"#), &token).is_err());
+        assert!(sealer.open(&binding("ann", "pay", r#"{"a":9,"b":2}"#), &token).is_err());
+        assert!(Sealer::random().open(&binding("ann", "pay", r#"{"a":1,"b":2}"#), &token).is_err());
+    }
+
+    #[test]
+    fn refuses_every_changed_or_shortened_token() {
+        let (sealer, binding) = (Sealer::random(), binding("ann", "pay", "{}"));
+        let token = sealer.seal(&binding, HOUR, b"content");
+        for at in 0..token.len() {
+            let other = if &token[at..=at] == "A" { "B" } else { "A" };
+            assert!(sealer.open(&binding, &[&token[..at], other, &token[at + 1..]].concat()).is_err());
+            assert!(sealer.open(&binding, &token[..at]).is_err());
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Asking the client for input from the middle of a function.
+
+mod round;
+
+use std::sync::Arc;
+
+pub(super) use round::{Round, Rounds};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use toolbus_protocol::types::*;
+use toolbus_protocol::{Json, Method};
+
+use super::extract::undeclared;
+use super::{FromCall, Invocation, Signature};
+use crate::schema::{Validator, form_schema};
+use crate::{Context, Error, ErrorKind, Result};
+
+/// Asks the user, the model or the client, with the same code for clients of every revision.
+///
+/// A question that has no answer yet ends the round: the function is dropped at that `.await`,
+/// and runs again from the top once the answer is there. So **ask first and act last**, and put a
+/// step that must not repeat in [`Ask::once`]. Questions that are awaited together, as with
+/// `try_join!`, go out in one round. A question must read the same in each round.
+///
+/// ```
+/// # use toolbus_core::{Result, server::Ask};
+/// async fn wipe(ask: Ask) -> Result<&'static str> {
+///     ask.confirm("Delete all drafts?").await?;
+///     Ok("Deleted.")
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Ask {
+    round: Arc<Round>,
+    context: Context,
+    key: Option<String>,
+}
+
+impl Ask {
+    /// Asks for a yes. A decline, a dismissal and an unticked box give
+    /// [`ErrorKind::Declined`], which the model reads as the call's result.
+    pub async fn confirm(&self, message: impl Into<String>) -> Result<()> {
+        let schema = json!({
+            "type": "object",
+            "properties": {"confirm": {"type": "boolean", "title": "Confirm"}},
+            "required": ["confirm"],
+        });
+        let question = ElicitParams::new(message.into()).mode(ElicitMode::Form).requested_schema(schema);
+        let fields = accepted(self.ask(Method::Elicit, &question).await?, &question)?;
+        match fields.get("confirm") {
+            Some(Value::Bool(true)) => Ok(()),
+            _ => Err(Error::new(ErrorKind::Declined, format!("the user did not confirm: {}", question.message))),
+        }
+    }
+
+    /// Asks the user to fill in a form made from a struct. Anything but an accepted form gives
+    /// [`ErrorKind::Declined`].
+    ///
+    /// Fields are strings, numbers, bools, plain enums, or `Vec`s of a plain enum. Serde defaults
+    /// are the form's defaults, and the doc comments of variants are the titles of options.
+    pub async fn form<T: DeserializeOwned + JsonSchema>(&self, message: impl Into<String>) -> Result<T> {
+        let question = ElicitParams::new(message.into()).mode(ElicitMode::Form).requested_schema(form_schema::<T>()?);
+        let fields = accepted(self.elicit(question.clone()).await?, &question)?;
+        serde_path_to_error::deserialize(Value::from(fields)).map_err(|error| misfit(&format!("- {error}")))
+    }
+
+    /// Asks the user to open a page, for what the client must not see, such as a password.
+    /// `Ok` means that they agreed to open it, so check for yourself that they finished there.
+    pub async fn visit(&self, message: impl Into<String>, url: &str) -> Result<()> {
+        let question = ElicitParams::new(message.into()).mode(ElicitMode::Url).url(url);
+        accepted(self.ask(Method::Elicit, &question).await?, &question).map(drop)
+    }
+
+    /// Asks a question that is written out by hand, and returns whatever the user did. An accepted
+    /// form has been checked against its schema.
+    pub async fn elicit(&self, question: ElicitParams) -> Result<ElicitResult> {
+        let mut answer: ElicitResult = self.ask(Method::Elicit, &question).await?;
+        if let (ElicitAction::Accept, Some(schema)) = (&answer.action, &question.requested_schema) {
+            let validator = Validator::compile(schema)
+                .map_err(|why| Error::new(ErrorKind::Setup, format!("the form's schema does not compile: {why}")))?;
+            let fields = Json::encode(answer.content.get_or_insert_default())?;
+            if let Some(corrected) = validator.admit(&fields).map_err(|faults| misfit(&faults))? {
+                answer.content = Some(corrected.decode()?);
+            }
+        }
+        Ok(answer)
+    }
+
+    /// Asks the client's model, which may be offered tools.
+    pub async fn sample(&self, request: SampleParams) -> Result<SampleResult> {
+        self.ask(Method::Sample, &request).await
+    }
+
+    /// Asks for the folders that the client works in.
+    pub async fn roots(&self) -> Result<Vec<Root>> {
+        Ok(self.ask::<ListRootsResult>(Method::ListRoots, &Map::new()).await?.roots)
+    }
+
+    /// Runs `step` in the first round that reaches it, and gives later rounds the same value.
+    /// The value travels in the sealed state, so keep it small. An error is not kept.
+    pub async fn once<T>(&self, key: &str, step: impl Future<Output = Result<T>>) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        if let Some(done) = self.round.recall(key) {
+            return Ok(done.decode()?);
+        }
+        let running = self.round.step();
+        let value = step.await?;
+        running.record(key, Json::encode(&value)?);
+        Ok(value)
+    }
+
+    /// Names the question that is asked through the returned value. By default its key on the
+    /// wire is a digest of the question. A client may answer a named one in its first request.
+    #[must_use]
+    pub fn named(&self, key: &str) -> Self {
+        Self { key: Some(key.into()), ..self.clone() }
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, method: Method, params: &(impl Serialize + Sync)) -> Result<T> {
+        let question = InputRequest::new(method.clone()).params(Json::encode(params)?);
+        if let Some(needed) = question.needs().filter(|needed| !self.context.capabilities().covers(needed)) {
+            return Err(Error::missing_capability(&needed));
+        }
+        match self.round.answer(self.key.as_deref(), question)? {
+            Some(answer) => answer.decode().map_err(|error| {
+                Error::new(ErrorKind::InvalidParams, format!("the answer to `{method}` is malformed: {error}"))
+            }),
+            None => std::future::pending().await,
+        }
+    }
+}
+
+fn accepted(answer: ElicitResult, question: &ElicitParams) -> Result<Map> {
+    let did = match answer.action {
+        ElicitAction::Accept => return Ok(answer.content.unwrap_or_default()),
+        ElicitAction::Decline => "declined",
+        _ => "dismissed",
+    };
+    Err(Error::new(ErrorKind::Declined, format!("the user {did} the question: {}", question.message)))
+}
+
+fn misfit(faults: &str) -> Error {
+    Error::msg(format!("the user's answer does not fit the form:\n{faults}"))
+}
+
+impl FromCall for Ask {
+    fn declare(signature: &mut Signature) {
+        signature.needs.asks = true;
+    }
+
+    fn extract(call: &mut Invocation<'_>) -> Result<Self> {
+        let round = call.round.ok_or_else(|| undeclared("Ask"))?.clone();
+        Ok(Self { round, context: call.context().clone(), key: None })
+    }
+}

@@ -1,0 +1,273 @@
+//! Setting a server up.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use toolbus_protocol::types::*;
+use toolbus_protocol::{Json, Method, Payload, Versions, meta};
+
+use super::ask::Rounds;
+use super::dispatch::{Disclosure, Dispatch};
+use super::handle::{Factory, Setup, Shared};
+use super::registry::check_icons;
+use super::{Definition, Function, Items, PromptDef, Provider, ResourceDef, ServerHandle, ToolDef, provider};
+use crate::edge::Endpoint;
+use crate::filter::Filters;
+use crate::{Context, Filter, Limits, Result, Sealer};
+
+/// An MCP server. One server answers clients of every revision.
+///
+/// No setter fails. Faults, such as a name that is taken or missing state, are reported when the
+/// server is built or served.
+///
+/// ```no_run
+/// # use toolbus_core::server::{Server, ToolDef};
+/// # async fn demo() -> toolbus_core::Result<()> {
+/// Server::new("hello", "1.0.0").tool(ToolDef::new("ping", || async { Ok("pong") })).serve_stdio().await
+/// # }
+/// ```
+#[must_use]
+pub struct Server {
+    info: Implementation,
+    instructions: Option<String>,
+    extensions: Option<Map>,
+    items: Items,
+    providers: Vec<Arc<dyn Provider>>,
+    states: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
+    factories: HashMap<TypeId, Factory>,
+    filters: Filters,
+    versions: Versions,
+    limits: Limits,
+    secret: Option<String>,
+    cache: Option<(Duration, CacheScope)>,
+    validate: bool,
+    mask: bool,
+    /// Whether items may come and go, so that every kind of them must be offered from the start.
+    dynamic: bool,
+    shared: Arc<Shared>,
+}
+
+impl Server {
+    /// A server with this name and version, and nothing to offer yet.
+    pub fn new(name: &str, version: &str) -> Self {
+        Self {
+            info: Implementation::new(name, version),
+            instructions: None,
+            extensions: None,
+            items: Items::new(),
+            providers: Vec::new(),
+            states: HashMap::new(),
+            factories: HashMap::new(),
+            filters: Filters::default(),
+            versions: Versions::default(),
+            limits: Limits::default(),
+            secret: None,
+            cache: None,
+            validate: true,
+            mask: false,
+            dynamic: false,
+            shared: Arc::default(),
+        }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    /// Sets the name for people.
+    pub fn title(self, title: &str) -> Self {
+        self.with(|server| server.info.title = Some(title.into()))
+    }
+
+    /// Says what the server is, for people.
+    pub fn description(self, description: &str) -> Self {
+        self.with(|server| server.info.description = Some(description.into()))
+    }
+
+    /// Adds an icon.
+    pub fn icon(self, icon: impl Into<Icon>) -> Self {
+        self.with(|server| server.info.icons.get_or_insert_default().push(icon.into()))
+    }
+
+    /// Tells the model how to use the server.
+    pub fn instructions(self, instructions: &str) -> Self {
+        self.with(|server| server.instructions = Some(instructions.into()))
+    }
+
+    /// Declares an extension, with its settings. Its methods are added with [`Server::method`].
+    pub fn extension(self, id: &str, settings: Map) -> Self {
+        self.with(|server| drop(server.extensions.get_or_insert_default().insert(id.into(), settings.into())))
+    }
+
+    /// Adds a tool: a function with `#[tool]`, or a [`ToolDef`].
+    pub fn tool<M>(self, tool: impl Definition<ToolDef, M>) -> Self {
+        self.items(Items::new().tool(tool))
+    }
+
+    /// Adds a prompt: a function with `#[prompt]`, or a [`PromptDef`].
+    pub fn prompt<M>(self, prompt: impl Definition<PromptDef, M>) -> Self {
+        self.items(Items::new().prompt(prompt))
+    }
+
+    /// Adds a resource or a template: a function with `#[resource]`, or a [`ResourceDef`].
+    pub fn resource<M>(self, resource: impl Definition<ResourceDef, M>) -> Self {
+        self.items(Items::new().resource(resource))
+    }
+
+    /// Suggests values for an argument. See [`Items::completion`].
+    pub fn completion<P>(self, of: &str, argument: &str, suggest: impl Function<P, Output = Vec<String>>) -> Self {
+        self.items(Items::new().completion(of, argument, suggest))
+    }
+
+    /// Answers a method of your own. See [`Items::method`].
+    pub fn method<P>(self, name: &str, answer: impl Function<P, Output: Serialize>) -> Self {
+        self.items(Items::new().method(name, answer))
+    }
+
+    /// Adds a set of items: a value whose `impl` block has `#[items]`, the `items()` of a module
+    /// that has it, or [`Items`].
+    pub fn items(self, items: impl Into<Items>) -> Self {
+        self.with(|server| server.items.extend(items.into()))
+    }
+
+    /// Adds a source of declarations that can change while the server runs.
+    pub fn provider(self, provider: impl Provider) -> Self {
+        self.with(|server| server.providers.push(Arc::new(provider)))
+    }
+
+    /// A handle that adds and removes items while the server runs.
+    pub fn handle(&mut self) -> ServerHandle {
+        self.dynamic = true;
+        ServerHandle(self.shared.clone())
+    }
+
+    /// Gives functions a value to share, which they take as [`State<T>`](super::State).
+    pub fn state<T: Send + Sync + 'static>(self, value: T) -> Self {
+        self.with(|server| drop(server.states.insert(TypeId::of::<T>(), Arc::new(value))))
+    }
+
+    /// Makes a value for each request whose function takes [`Scoped<T>`](super::Scoped), such as
+    /// a database transaction. A call that asks for input gets a new one in each round.
+    pub fn scoped<T, F>(self, make: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let factory: Factory = Box::new(move |context| {
+            let making = make(context);
+            Box::pin(async move { Ok(Box::new(making.await?) as Box<dyn Any + Send>) })
+        });
+        self.with(|server| drop(server.factories.insert(TypeId::of::<T>(), factory)))
+    }
+
+    /// Wraps every request. Of all the filters, the first one added is the outermost. Validation
+    /// comes after the last, just before the function.
+    pub fn filter(self, filter: impl Filter) -> Self {
+        self.with(|server| server.filters.add(None, None, filter))
+    }
+
+    /// Wraps the requests of one method.
+    pub fn filter_method(self, method: Method, filter: impl Filter) -> Self {
+        self.with(|server| server.filters.add(Some(method), None, filter))
+    }
+
+    /// Wraps the calls of one tool.
+    pub fn filter_tool(self, name: &str, filter: impl Filter) -> Self {
+        self.with(|server| server.filters.add(Some(Method::CallTool), Some(name), filter))
+    }
+
+    /// Pins a revision, or allows a range. The default is all of them.
+    pub fn versions(self, versions: impl Into<Versions>) -> Self {
+        self.with(|server| server.versions = versions.into())
+    }
+
+    /// Sets the bounds that clients are held to.
+    pub fn limits(self, limits: Limits) -> Self {
+        self.with(|server| server.limits = limits)
+    }
+
+    /// Seals the state of unanswered questions with this secret, of at least 16 bytes, so that
+    /// another replica or a restarted server can take the answer. The default is a random key.
+    pub fn secret(self, secret: &str) -> Self {
+        self.with(|server| server.secret = Some(secret.into()))
+    }
+
+    /// Lets clients keep the lists and the server's description for `ttl`.
+    pub fn cache(self, ttl: Duration, scope: CacheScope) -> Self {
+        self.with(|server| server.cache = Some((ttl, scope)))
+    }
+
+    /// Turns the checks of tools' arguments and results against their schemas on or off. They are
+    /// on by default.
+    pub fn validate(self, validate: bool) -> Self {
+        self.with(|server| server.validate = validate)
+    }
+
+    /// Logs errors that `?` brought from elsewhere, and gives the caller only a reference to the
+    /// log. Those made with [`Error::msg`](crate::Error::msg) still reach the model.
+    pub fn mask_errors(self) -> Self {
+        self.with(|server| server.mask = true)
+    }
+
+    /// Checks and compiles everything, and returns what a transport can serve.
+    pub async fn build(self) -> Result<Endpoint> {
+        check_icons(self.info.icons.as_deref())?;
+        let sealer = self.secret.as_deref().map_or_else(|| Ok(Sealer::random()), Sealer::from_secret)?;
+        let rounds = Rounds::new(sealer, self.limits.clone());
+        let setup = Setup {
+            states: self.states,
+            factories: self.factories,
+            rounds,
+            limits: self.limits.clone(),
+            validate: self.validate,
+        };
+        let mut provided = Vec::new();
+        for provider in &self.providers {
+            provided.push(provider.load().await?);
+        }
+        let shared = self.shared;
+        shared.setup.get_or_init(|| setup);
+        shared.edit(|sources| {
+            let mut own = self.items;
+            own.extend(std::mem::take(&mut sources.own));
+            (sources.own, sources.provided) = (own, provided);
+        })?;
+
+        let registry = shared.registry.load_full();
+        let edits = registry.tools.values().any(|tool| tool.definition.callable.needs.edits)
+            || registry.methods.values().any(|method| method.needs.edits);
+        let dynamic = self.dynamic || edits || !self.providers.is_empty();
+        if !dynamic {
+            self.filters.check_tools(|| registry.tools.keys().map(String::as_str))?;
+        }
+        let offer = |any: bool| (any || dynamic).then(|| ListCapability::new().list_changed(dynamic));
+        let mut offers = ServerCapabilities::new().logging(Map::new());
+        offers.tools = offer(!registry.tools.is_empty());
+        offers.prompts = offer(!registry.prompts.is_empty());
+        offers.resources = offer(!registry.resources.is_empty()).map(|offer| offer.subscribe(dynamic));
+        offers.completions = (offers.prompts.is_some() || !registry.templates.is_empty()).then(Map::new);
+        offers.extensions = self.extensions;
+
+        let mut discovery = DiscoverResult::new(self.versions.names(), offers.clone());
+        discovery.instructions = self.instructions;
+        let mut discovery = Payload::encode(&discovery)?;
+        discovery.meta.set(meta::SERVER_INFO, Json::encode(&self.info)?);
+        let mut following = tokio::task::JoinSet::new();
+        for (slot, provider) in self.providers.into_iter().enumerate() {
+            following.spawn(provider::follow(provider, slot, Arc::downgrade(&shared)));
+        }
+        let dispatch = Dispatch { shared, offers, discovery, cache: self.cache, _providers: following };
+        let handler = Disclosure { inner: self.filters.around(Arc::new(dispatch)).into_handler(), mask: self.mask };
+        Ok(Endpoint::new(&self.info, Arc::new(handler), self.versions, self.limits))
+    }
+
+    /// Serves one client on standard input and output, until input ends or SIGTERM or SIGINT
+    /// comes. Nothing else may print to standard output.
+    pub async fn serve_stdio(self) -> Result<()> {
+        self.build().await?.serve_stdio().await
+    }
+}

@@ -1,0 +1,178 @@
+//! The server as a handler: from a request to the function that answers it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use toolbus_protocol::types::{CacheScope, CompleteParams, ListenParams, Reference, ServerCapabilities};
+use toolbus_protocol::{Method, Object, Payload};
+
+use super::definition::{MIME_TYPE, properties};
+use super::handle::Shared;
+use super::items::suggestions;
+use super::registry::{Entry, Registry};
+use crate::client::granted;
+use crate::{BoxFuture, Error, ErrorKind, Handler, Request, Result};
+
+pub(super) struct Dispatch {
+    pub shared: Arc<Shared>,
+    pub offers: ServerCapabilities,
+    pub discovery: Payload,
+    pub cache: Option<(Duration, CacheScope)>,
+    /// Ends the providers' tasks with the server.
+    pub _providers: tokio::task::JoinSet<()>,
+}
+
+impl Handler for Dispatch {
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
+        let offered = match request.method {
+            Method::CallTool | Method::ListTools => self.offers.tools.is_some(),
+            Method::GetPrompt | Method::ListPrompts => self.offers.prompts.is_some(),
+            Method::ReadResource | Method::ListResources | Method::ListTemplates => self.offers.resources.is_some(),
+            Method::Complete => self.offers.completions.is_some(),
+            _ => true,
+        };
+        match request.method {
+            _ if !offered => Box::pin(async move { Err(Error::method_not_found(&request.method)) }),
+            Method::CallTool => Box::pin(self.call_tool(request)),
+            Method::GetPrompt => Box::pin(self.get_prompt(request)),
+            Method::ReadResource => Box::pin(self.read_resource(request)),
+            Method::Complete => Box::pin(self.complete(request)),
+            Method::Listen => Box::pin(self.listen(request)),
+            Method::Other(_) => Box::pin(self.custom(request)),
+            _ => Box::pin(async move { self.describe(&request) }),
+        }
+    }
+}
+
+impl Dispatch {
+    fn find<D>(
+        &self,
+        noun: &str,
+        name: &str,
+        table: impl Fn(&Registry) -> &std::collections::HashMap<String, Arc<Entry<D>>>,
+    ) -> Result<Arc<Entry<D>>> {
+        let registry = self.shared.registry.load();
+        let table = table(&registry);
+        table.get(name).cloned().ok_or_else(|| Error::unknown_name(noun, name, table.keys().map(String::as_str)))
+    }
+
+    async fn call_tool(&self, request: Request) -> Result<Payload> {
+        let entry = self.find("tool", &request.require_target()?, |registry| &registry.tools)?;
+        let tool = &entry.definition;
+        if let Some(needed) = tool.requires.as_ref().filter(|needed| !request.context.capabilities().covers(needed)) {
+            return Err(Error::missing_capability(needed));
+        }
+        entry.contract.enforce(request, |request| tool.callable.run(&self.shared, request)).await
+    }
+
+    async fn get_prompt(&self, request: Request) -> Result<Payload> {
+        let entry = self.find("prompt", &request.require_target()?, |registry| &registry.prompts)?;
+        entry.contract.enforce(request, |request| entry.definition.callable.run(&self.shared, request)).await
+    }
+
+    async fn read_resource(&self, mut request: Request) -> Result<Payload> {
+        let (uri, registry) = (request.require_target()?.into_owned(), self.shared.registry.load_full());
+        let plain =
+            registry.resources.get(&uri).filter(|entry| entry.template.is_none()).map(|entry| (entry, Vec::new()));
+        let templated =
+            || registry.templates.iter().find_map(|entry| Some((entry, entry.template.as_ref()?.capture(&uri)?)));
+        let (entry, variables) = plain.or_else(templated).ok_or_else(|| Error::resource_not_found(&uri))?;
+        let resource = &entry.definition;
+        let arguments = variables.iter().fold(Object::new(), |all, (name, value)| all.with(name.to_string(), &**value));
+        request.params.fields.set("arguments", arguments);
+        request.params.fields.set(MIME_TYPE, Value::from(resource.declared.mime_type.clone()));
+        let result = entry.contract.enforce(request, |request| resource.callable.run(&self.shared, request)).await?;
+        Ok(with_cache_hints(result, resource.cache.as_ref()))
+    }
+
+    async fn complete(&self, request: Request) -> Result<Payload> {
+        let CompleteParams { reference, argument, .. } = request.decode()?;
+        let (schema, of) = match reference {
+            Reference::Prompt(prompt) => {
+                (self.find("prompt", &prompt.name, |r| &r.prompts)?.definition.schema.clone(), prompt.name)
+            }
+            Reference::Template(template) => (
+                self.find("resource template", &template.uri, |r| &r.resources)?.definition.schema.clone(),
+                template.uri,
+            ),
+            _ => {
+                return Err(Error::new(
+                    ErrorKind::InvalidParams,
+                    "`ref.type` must be \"ref/prompt\" or \"ref/resource\"",
+                ));
+            }
+        };
+        let own = self.shared.registry.load().completions.get(&(of, argument.name.clone())).cloned();
+        if let Some(suggest) = own {
+            return suggest.run(&self.shared, request).await;
+        }
+        let (.., property) =
+            properties(&schema).into_iter().find(|(name, ..)| *name == argument.name).unwrap_or_default();
+        let options = property["enum"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let typed = argument.value.to_lowercase();
+        suggestions(options.filter(|option| option.to_lowercase().starts_with(&typed)).map(String::from).collect())
+    }
+
+    async fn listen(&self, request: Request) -> Result<Payload> {
+        let filter = granted(request.decode::<ListenParams>()?.notifications, &self.offers);
+        match self.shared.hub.listen(&filter, request.context.sink())?.await {}
+    }
+
+    async fn custom(&self, request: Request) -> Result<Payload> {
+        let answer = self.shared.registry.load().methods.get(request.method.as_str()).cloned();
+        answer.ok_or_else(|| Error::method_not_found(&request.method))?.run(&self.shared, request).await
+    }
+
+    fn describe(&self, request: &Request) -> Result<Payload> {
+        let result = match self.shared.registry.load().lists.get(&request.method) {
+            Some(pages) => pages.page(request)?,
+            None if request.method == Method::Discover => self.discovery.clone(),
+            None => return Err(Error::method_not_found(&request.method)),
+        };
+        Ok(with_cache_hints(result, self.cache.as_ref()))
+    }
+}
+
+fn with_cache_hints(mut result: Payload, cache: Option<&(Duration, CacheScope)>) -> Payload {
+    if let Some((ttl, scope)) = cache.filter(|_| !result.is_input_required() && result.fields.get("ttlMs").is_none()) {
+        result.fields.set("ttlMs", Value::from(ttl.as_millis().min(1 << 53) as u64));
+        result.fields.set("cacheScope", scope.as_str());
+    }
+    result
+}
+
+/// Outside all filters: decides what the caller learns of an error.
+pub(super) struct Disclosure {
+    pub inner: Arc<dyn Handler>,
+    pub mask: bool,
+}
+
+impl Handler for Disclosure {
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
+        let is_tool = request.method == Method::CallTool;
+        Box::pin(async move {
+            self.inner.call(request).await.map_err(|mut error| {
+                // What went wrong in a call that the function made says nothing about this request.
+                let elsewhere = matches!(
+                    error.kind(),
+                    ErrorKind::Timeout | ErrorKind::Unavailable | ErrorKind::Disconnected | ErrorKind::Protocol
+                );
+                if error.remote_code().is_some() || (is_tool && elsewhere) {
+                    error = error.with_kind(ErrorKind::Unexpected);
+                } else if is_tool && error.kind() == ErrorKind::ResourceNotFound {
+                    error = error.with_kind(ErrorKind::Failed);
+                }
+                if self.mask && matches!(error.kind(), ErrorKind::Unexpected | ErrorKind::Internal | ErrorKind::Setup) {
+                    let reference = format!("{:08x}", fastrand::u32(..));
+                    tracing::error!(reference, error = ?format!("{error:#}"), "masked an error");
+                    return Error::new(
+                        error.kind(),
+                        format!("an unexpected error occurred; the server's log has it as {reference}"),
+                    );
+                }
+                error
+            })
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! Functions whose parameters are extractors, and what such a function is called with.
+
+use std::any::{Any, TypeId, type_name};
+use std::sync::Arc;
+
+use toolbus_protocol::Payload;
+
+use super::FromCall;
+use super::ask::Round;
+use super::handle::Shared;
+use crate::call::poll_catching;
+use crate::schema::Arguments;
+use crate::{BoxFuture, Context, Request, Result};
+
+/// A type that the server must have been given.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Need {
+    pub id: TypeId,
+    pub name: &'static str,
+}
+
+impl Need {
+    pub fn of<T: 'static>() -> Self {
+        Self { id: TypeId::of::<T>(), name: type_name::<T>() }
+    }
+}
+
+/// What a function needs besides its arguments. It is checked at start-up.
+#[derive(Clone, Default)]
+pub(super) struct Needs {
+    pub states: Vec<Need>,
+    pub scoped: Vec<Need>,
+    pub asks: bool,
+    pub edits: bool,
+    /// A fault in the signature itself.
+    pub fault: Option<&'static str>,
+}
+
+/// What a function's parameters declare. See [`FromCall`].
+#[derive(Default)]
+pub struct Signature {
+    pub(super) arguments: Arguments,
+    pub(super) needs: Needs,
+    /// How many parameters take all the arguments, and how many take one.
+    pub(super) takers: (usize, usize),
+}
+
+/// One call of a function, from which its parameters are extracted. See [`FromCall`].
+pub struct Invocation<'a> {
+    pub(super) request: &'a Request,
+    pub(super) server: &'a Arc<Shared>,
+    pub(super) scoped: Vec<Box<dyn Any + Send>>,
+    pub(super) round: Option<&'a Arc<Round>>,
+    /// The arguments, once a parameter has needed them split.
+    pub(super) split: Option<toolbus_protocol::Object>,
+}
+
+impl Invocation<'_> {
+    /// The request, with its arguments validated.
+    pub fn request(&self) -> &Request {
+        self.request
+    }
+
+    /// The request's context.
+    pub fn context(&self) -> &Context {
+        &self.request.context
+    }
+}
+
+/// An async function or closure of up to eight [extractors](FromCall) that returns a
+/// [`Result`]. `P` is inferred.
+#[diagnostic::on_unimplemented(
+    message = "this is not a function that a server can call",
+    note = "write an async function or closure that returns `toolbus::Result<_>`",
+    note = "each parameter must be an extractor, such as `Args<T>`, `State<T>`, `Context` or `Ask`"
+)]
+pub trait Function<P>: Send + Sync + 'static {
+    /// What the function returns when it succeeds.
+    type Output;
+    #[doc(hidden)]
+    type Future: Future<Output = Result<Self::Output>> + Send + 'static;
+    #[doc(hidden)]
+    fn declare(&self, signature: &mut Signature);
+    #[doc(hidden)]
+    fn start(&self, call: &mut Invocation<'_>) -> Result<Self::Future>;
+}
+
+macro_rules! functions {
+    () => { functions!(@one); };
+    ($first:ident $($rest:ident)*) => { functions!(@one $first $($rest)*); functions!($($rest)*); };
+    (@one $($param:ident)*) => {
+        #[allow(unused_variables)]
+        impl<Fun, Fut, Out, $($param: FromCall),*> Function<($($param,)*)> for Fun
+        where
+            Fun: Fn($($param),*) -> Fut + Send + Sync + 'static,
+            Fut: Future<Output = Result<Out>> + Send + 'static,
+        {
+            type Output = Out;
+            type Future = Fut;
+
+            fn declare(&self, signature: &mut Signature) {
+                $($param::declare(signature);)*
+            }
+
+            fn start(&self, call: &mut Invocation<'_>) -> Result<Fut> {
+                Ok(self($($param::extract(call)?),*))
+            }
+        }
+    };
+}
+
+functions!(A B C D E F G H);
+
+type Start = dyn Fn(&mut Invocation<'_>) -> Result<BoxFuture<'static, Result<Payload>>> + Send + Sync;
+
+/// A function with its types erased.
+#[derive(Clone)]
+pub(super) struct Callable {
+    pub needs: Needs,
+    start: Arc<Start>,
+}
+
+impl Callable {
+    /// `finish` makes, for each call, what turns the function's output into a result.
+    pub fn new<P, F: Function<P>, Finish>(
+        function: F,
+        finish: impl Fn(&Request) -> Finish + Send + Sync + 'static,
+    ) -> (Self, Arguments)
+    where
+        Finish: FnOnce(F::Output) -> Result<Payload> + Send + 'static,
+    {
+        let mut signature = Signature::default();
+        function.declare(&mut signature);
+        if matches!(signature.takers, (2.., _) | (1, 1..)) {
+            signature.needs.fault = Some("takes `Args<T>` and other arguments too; move them all into `T`");
+        }
+        let start: Arc<Start> = Arc::new(move |call| {
+            let (future, finish) = (function.start(call)?, finish(call.request));
+            Ok(Box::pin(async move { finish(future.await?) }))
+        });
+        (Self { needs: signature.needs, start }, signature.arguments)
+    }
+
+    /// Runs one round of the function. A panic in it becomes an error that the filters see.
+    pub async fn run(&self, server: &Arc<Shared>, request: Request) -> Result<Payload> {
+        let mut running = std::pin::pin!(self.round(server, request));
+        std::future::poll_fn(|cx| poll_catching(running.as_mut(), cx)).await
+    }
+
+    async fn round(&self, server: &Arc<Shared>, mut request: Request) -> Result<Payload> {
+        let round = self.needs.asks.then(|| server.setup().rounds.begin(&mut request)).transpose()?;
+        let mut scoped = Vec::new();
+        for need in &self.needs.scoped {
+            scoped.push(server.setup().make_scoped(need, request.context.clone())?.await?);
+        }
+        let future =
+            (self.start)(&mut Invocation { request: &request, server, scoped, round: round.as_ref(), split: None })?;
+        match round {
+            Some(round) => Box::pin(server.setup().rounds.run(&round, future)).await,
+            None => future.await,
+        }
+    }
+}

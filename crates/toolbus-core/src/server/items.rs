@@ -1,0 +1,172 @@
+//! A set of declarations that are registered together.
+
+use std::any::{Any, TypeId, type_name};
+use std::sync::Arc;
+
+use serde::Serialize;
+use toolbus_protocol::Payload;
+use toolbus_protocol::types::{CompleteResult, Completion};
+
+use super::function::Callable;
+use super::{Amendment, Function, PromptDef, ResourceDef, ToolDef};
+use crate::{Error, ErrorKind, Result};
+
+/// The specification's cap on the suggestions in one result.
+const MAX_SUGGESTIONS: usize = 100;
+
+/// Tools, prompts, resources and the like, to be added to a server in one step.
+///
+/// ```
+/// # use toolbus_core::server::{Items, Server, ToolDef};
+/// let items = Items::new().tool(ToolDef::new("ping", || async { Ok("pong") }));
+/// let server = Server::new("demo", "1.0.0").items(items);
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Items {
+    pub(super) tools: Vec<Arc<ToolDef>>,
+    pub(super) prompts: Vec<Arc<PromptDef>>,
+    pub(super) resources: Vec<Arc<ResourceDef>>,
+    /// By the prompt's name or the template, and the argument.
+    pub(super) completions: Vec<((String, String), Callable)>,
+    pub(super) methods: Vec<(String, Callable)>,
+    pub(super) amendments: Vec<(String, Amendment)>,
+    /// Reported when the set is registered, so that building one never fails.
+    pub(super) faults: Vec<Error>,
+}
+
+impl Items {
+    /// An empty set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a tool: a function with `#[tool]`, or a [`ToolDef`].
+    pub fn tool<M>(mut self, tool: impl Definition<ToolDef, M>) -> Self {
+        keep(tool.define(), &mut self.tools, &mut self.faults);
+        self
+    }
+
+    /// Adds a prompt: a function with `#[prompt]`, or a [`PromptDef`].
+    pub fn prompt<M>(mut self, prompt: impl Definition<PromptDef, M>) -> Self {
+        keep(prompt.define(), &mut self.prompts, &mut self.faults);
+        self
+    }
+
+    /// Adds a resource or a template: a function with `#[resource]`, or a [`ResourceDef`].
+    pub fn resource<M>(mut self, resource: impl Definition<ResourceDef, M>) -> Self {
+        keep(resource.define(), &mut self.resources, &mut self.faults);
+        self
+    }
+
+    /// Suggests values for an argument of a prompt, or a variable of a template. `of` is the
+    /// prompt's name or the template. The function can take `CompleteParams`.
+    ///
+    /// An argument whose type is a plain enum gets suggestions without this.
+    pub fn completion<P>(mut self, of: &str, argument: &str, suggest: impl Function<P, Output = Vec<String>>) -> Self {
+        self.completions.push(((of.into(), argument.into()), Callable::new(suggest, |_| suggestions).0));
+        self
+    }
+
+    /// Answers a method that the protocol does not have, such as one of an extension. The
+    /// function can take the [`Request`](crate::Request), and returns what serializes to an object.
+    pub fn method<P, F: Function<P, Output: Serialize>>(mut self, name: &str, answer: F) -> Self {
+        let (callable, _) = Callable::new(answer, |_| |output: F::Output| Ok(Payload::encode(&output)?));
+        self.methods.push((name.into(), callable));
+        self
+    }
+
+    /// Overrides parts of the declaration of a tool, which may come from another set.
+    pub fn amend(mut self, tool: &str, amendment: Amendment) -> Self {
+        self.amendments.push((tool.into(), amendment));
+        self
+    }
+
+    pub(super) fn extend(&mut self, other: Self) {
+        self.tools.extend(other.tools);
+        self.prompts.extend(other.prompts);
+        self.resources.extend(other.resources);
+        self.completions.extend(other.completions);
+        self.methods.extend(other.methods);
+        self.amendments.extend(other.amendments);
+        self.faults.extend(other.faults);
+    }
+}
+
+fn keep<T>(definition: Result<T>, all: &mut Vec<Arc<T>>, faults: &mut Vec<Error>) {
+    match definition {
+        Ok(definition) => all.push(Arc::new(definition)),
+        Err(fault) => faults.push(fault),
+    }
+}
+
+pub(super) fn suggestions(mut values: Vec<String>) -> Result<Payload> {
+    let total = values.len();
+    values.truncate(MAX_SUGGESTIONS);
+    let completion = Completion::new(values).total(total as u64).has_more(total > MAX_SUGGESTIONS);
+    Ok(Payload::encode(&CompleteResult::new(completion))?)
+}
+
+/// A type whose methods are tools, prompts or resources. `#[items]` on an `impl` block implements it.
+#[diagnostic::on_unimplemented(message = "`{Self}` declares no items", note = "put `#[items]` on its `impl` block")]
+pub trait Declare: Send + Sync + 'static {
+    /// The items, which share `self`.
+    fn items(self: Arc<Self>) -> Items;
+}
+
+impl<T: Declare> From<T> for Items {
+    fn from(value: T) -> Self {
+        Arc::new(value).items()
+    }
+}
+
+impl<T: Declare> From<Arc<T>> for Items {
+    fn from(value: Arc<T>) -> Self {
+        value.items()
+    }
+}
+
+/// A `D`, such as a [`ToolDef`], or a function with the attribute that declares one. `M` is inferred.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a `{D}`",
+    note = "pass a function with `#[tool]`, `#[prompt]` or `#[resource]`, or a definition of the right kind"
+)]
+pub trait Definition<D, M> {
+    /// The definition, which can then be changed further.
+    fn define(self) -> Result<D>;
+}
+
+#[doc(hidden)]
+pub struct Built;
+#[doc(hidden)]
+pub struct Attributed;
+
+impl<D> Definition<D, Built> for D {
+    fn define(self) -> Result<D> {
+        Ok(self)
+    }
+}
+
+/// Every function item has a type of its own, under which its attribute has filed its definition.
+/// That leaves the function itself an ordinary one, which tests and other tools can call.
+impl<D: 'static, F: Copy + 'static> Definition<D, Attributed> for F {
+    fn define(self) -> Result<D> {
+        let filed = inventory::iter::<Filed>().filter(|filed| (filed.function)() == TypeId::of::<F>());
+        filed.into_iter().find_map(|filed| (filed.define)().downcast().ok()).map(|found| *found).ok_or_else(|| {
+            let kind = type_name::<D>().rsplit("::").next().unwrap_or_default().replace("Def", "").to_lowercase();
+            Error::new(
+                ErrorKind::Setup,
+                format!("`{}` is registered as a {kind}; put `#[{kind}]` on it", type_name::<F>()),
+            )
+        })
+    }
+}
+
+/// What an attribute files for a free function.
+#[doc(hidden)]
+pub struct Filed {
+    pub function: fn() -> TypeId,
+    pub define: fn() -> Box<dyn Any>,
+}
+
+inventory::collect!(Filed);

@@ -1,0 +1,27 @@
+//! A server: functions as tools, prompts and resources.
+
+mod amendment;
+mod ask;
+mod builder;
+mod definition;
+mod dispatch;
+mod extract;
+mod function;
+mod handle;
+mod items;
+mod output;
+mod provider;
+mod registry;
+
+pub use amendment::Amendment;
+pub use ask::Ask;
+pub use builder::Server;
+pub use definition::{PromptDef, ResourceDef, ToolDef};
+pub use extract::{Args, Cancellation, FromCall, Progress, Scoped, State, Uri};
+pub use function::{Function, Invocation, Signature};
+pub use handle::ServerHandle;
+#[doc(hidden)]
+pub use items::Filed;
+pub use items::{Declare, Definition, Items};
+pub use output::{PromptOutput, ResourceOutput, ToolOutput};
+pub use provider::Provider;

@@ -1,0 +1,181 @@
+//! The types that a function can return.
+//!
+//! The `M` of these traits is inferred. It keeps the implementation for every serializable type
+//! apart from those for the protocol's own types.
+
+use std::any::Any;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use toolbus_protocol::types::*;
+use toolbus_protocol::{Json, Object, Payload};
+
+use crate::schema::output_schema;
+use crate::{Error, Result};
+
+#[doc(hidden)]
+pub struct Data;
+#[doc(hidden)]
+pub struct Wire;
+
+/// What a tool can return.
+///
+/// | Type | Result |
+/// |---|---|
+/// | A string | One block of text |
+/// | `()` or `None` | No content |
+/// | Another `Serialize + JsonSchema` type | Structured content and its text, with an output schema |
+/// | [`Image`], [`Audio`], [`Resource`] (a link), [`ResourceContents`], [`Content`], or a `Vec` of one | Those blocks |
+/// | [`CallToolResult`] | Itself |
+#[diagnostic::on_unimplemented(
+    message = "a tool cannot return `{Self}`",
+    note = "return a string, a content type such as `Image`, or a type with `#[derive(Serialize, JsonSchema)]`"
+)]
+pub trait ToolOutput<M>: Sized {
+    #[doc(hidden)]
+    fn schema() -> Option<Json> {
+        None
+    }
+
+    /// `structured` says that the tool declares an output schema.
+    #[doc(hidden)]
+    fn into_result(self, structured: bool) -> Result<Payload>;
+}
+
+impl<T: Serialize + JsonSchema> ToolOutput<Data> for T {
+    fn schema() -> Option<Json> {
+        output_schema::<T>()
+    }
+
+    fn into_result(self, structured: bool) -> Result<Payload> {
+        let data = Json::encode(&self)?;
+        let is_text = data.text().starts_with('"');
+        let text = if is_text { data.clone() } else { data.text().into() };
+        let block = Object::new().with("type", "text").with("text", text);
+        let silent = data.is_null() && !structured;
+        let mut result = Object::new().with("content", Json::from_iter((!silent).then(|| block.into())));
+        if structured || !(is_text || silent) {
+            result.set("structuredContent", data);
+        }
+        Ok(result.into())
+    }
+}
+
+impl ToolOutput<Wire> for CallToolResult {
+    fn into_result(self, _: bool) -> Result<Payload> {
+        Ok(self.try_into()?)
+    }
+}
+
+macro_rules! blocks {
+    ($($block:ty),*) => {$(
+        impl ToolOutput<Wire> for $block {
+            fn into_result(self, structured: bool) -> Result<Payload> {
+                ToolOutput::<Wire>::into_result(vec![self], structured)
+            }
+        }
+
+        impl ToolOutput<Wire> for Vec<$block> {
+            fn into_result(self, _: bool) -> Result<Payload> {
+                Ok(CallToolResult::new(Vec::from_iter(self.into_iter().map(Content::from))).try_into()?)
+            }
+        }
+    )*};
+}
+
+blocks!(Content, Image, Audio, Resource, ResourceContents);
+
+/// What a prompt can return: a string, which becomes a message from the user, one or more
+/// [`PromptMessage`]s, or a [`GetPromptResult`].
+#[diagnostic::on_unimplemented(
+    message = "a prompt cannot return `{Self}`",
+    note = "return a `String`, a `PromptMessage`, a `Vec<PromptMessage>` or a `GetPromptResult`"
+)]
+pub trait PromptOutput {
+    #[doc(hidden)]
+    fn into_result(self) -> GetPromptResult;
+}
+
+impl PromptOutput for GetPromptResult {
+    fn into_result(self) -> Self {
+        self
+    }
+}
+
+impl PromptOutput for Vec<PromptMessage> {
+    fn into_result(self) -> GetPromptResult {
+        GetPromptResult::new(self)
+    }
+}
+
+impl PromptOutput for PromptMessage {
+    fn into_result(self) -> GetPromptResult {
+        GetPromptResult::new([self])
+    }
+}
+
+impl PromptOutput for String {
+    fn into_result(self) -> GetPromptResult {
+        GetPromptResult::new([PromptMessage::user(self)])
+    }
+}
+
+impl PromptOutput for &'static str {
+    fn into_result(self) -> GetPromptResult {
+        GetPromptResult::new([PromptMessage::user(self)])
+    }
+}
+
+/// What a resource can return.
+///
+/// | Type | Result |
+/// |---|---|
+/// | A string | Text |
+/// | `Vec<u8>` | A blob |
+/// | `None` | The error for a resource that does not exist |
+/// | Another `Serialize + JsonSchema` type | JSON text |
+/// | [`ResourceContents`], a `Vec` of them, or [`ReadResourceResult`] | Itself |
+#[diagnostic::on_unimplemented(
+    message = "a resource cannot return `{Self}`",
+    note = "return a `String`, a `Vec<u8>`, `ResourceContents`, or a type with `#[derive(Serialize, JsonSchema)]`"
+)]
+pub trait ResourceOutput<M> {
+    #[doc(hidden)]
+    fn into_result(self, uri: &str, mime_type: Option<&str>) -> Result<ReadResourceResult>;
+}
+
+impl<T: Serialize + JsonSchema + 'static> ResourceOutput<Data> for T {
+    fn into_result(self, uri: &str, mime_type: Option<&str>) -> Result<ReadResourceResult> {
+        let any: &dyn Any = &self;
+        let bytes = any.downcast_ref::<Vec<u8>>().or_else(|| any.downcast_ref::<Option<Vec<u8>>>()?.as_ref());
+        let (contents, usual) = match bytes {
+            Some(bytes) => (ResourceContents::from_bytes(uri, bytes), "application/octet-stream"),
+            None => match Json::encode(&self)? {
+                data if data.is_null() => return Err(Error::resource_not_found(uri)),
+                data => match data.as_str() {
+                    Some(text) => (ResourceContents::new(uri).text(text.into_owned()), "text/plain"),
+                    None => (ResourceContents::new(uri).text(data.text()), "application/json"),
+                },
+            },
+        };
+        Ok(ReadResourceResult::new([contents.mime_type(mime_type.unwrap_or(usual))]))
+    }
+}
+
+impl ResourceOutput<Wire> for ReadResourceResult {
+    fn into_result(self, _: &str, _: Option<&str>) -> Result<Self> {
+        Ok(self)
+    }
+}
+
+impl ResourceOutput<Wire> for Vec<ResourceContents> {
+    fn into_result(self, _: &str, _: Option<&str>) -> Result<ReadResourceResult> {
+        Ok(ReadResourceResult::new(self))
+    }
+}
+
+impl ResourceOutput<Wire> for ResourceContents {
+    fn into_result(self, _: &str, _: Option<&str>) -> Result<ReadResourceResult> {
+        Ok(ReadResourceResult::new([self]))
+    }
+}

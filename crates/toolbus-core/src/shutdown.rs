@@ -1,0 +1,66 @@
+//! Shutdown in two steps: close what is idle, then give running calls time to finish.
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// The shutdown of one endpoint. Clones share it.
+#[derive(Clone, Default)]
+pub struct Shutdown {
+    pub(crate) closing: CancellationToken,
+    aborting: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Shutdown {
+    /// Stops accepting, and ends subscriptions and other idle streams. Running calls go on.
+    pub fn begin(&self) {
+        self.closing.cancel();
+    }
+
+    /// Whether shutdown has begun.
+    pub fn has_begun(&self) -> bool {
+        self.closing.is_cancelled()
+    }
+
+    /// Waits until shutdown begins.
+    pub async fn begun(&self) {
+        self.closing.cancelled().await;
+    }
+
+    /// Runs a task that [`Shutdown::drain`] waits for.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        // A child token keeps tasks from sharing one lock each time that they are polled.
+        self.tasks.spawn(self.aborting.child_token().run_until_cancelled_owned(task));
+    }
+
+    /// Begins shutdown, waits up to `timeout` for the tasks, and then drops the rest.
+    pub async fn drain(&self, timeout: Duration) {
+        self.begin();
+        self.tasks.close();
+        if tokio::time::timeout(timeout, self.tasks.wait()).await.is_err() {
+            tracing::warn!("calls still ran after {timeout:?} and are cancelled; raise `drain_timeout` to wait longer");
+            self.aborting.cancel();
+            self.tasks.wait().await;
+        }
+    }
+}
+
+/// A future that completes on SIGTERM or SIGINT (Ctrl-C). The signals are caught from this call
+/// on, so it must be made inside a Tokio runtime.
+pub fn termination() -> std::io::Result<impl Future<Output = ()> + Send> {
+    #[cfg(unix)]
+    let (mut first, mut second) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
+    };
+    #[cfg(windows)]
+    let (mut first, mut second) = (tokio::signal::windows::ctrl_close()?, tokio::signal::windows::ctrl_c()?);
+    Ok(async move {
+        tokio::select! {
+            _ = first.recv() => {}
+            _ = second.recv() => {}
+        }
+    })
+}

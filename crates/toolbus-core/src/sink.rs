@@ -1,0 +1,195 @@
+//! The ordered, bounded queue of what a request says before its result.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use toolbus_protocol::{Message, Method, Payload};
+
+/// A sender that can wait does so from this many queued messages, or this many bytes.
+const WAIT_AT: (usize, usize) = (64, 1 << 20);
+/// For a sender that cannot wait, the oldest messages make room from here.
+const DROP_AT: (usize, usize) = (4096, 32 << 20);
+
+/// Where a request's notifications go, and how it learns that it was cancelled.
+///
+/// Messages leave in order and before the result. What is sent after the result is discarded, and
+/// so is everything while no [`Call`](crate::Call) reads the sink.
+#[derive(Clone, Default)]
+pub struct Sink(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<Message>,
+    bytes: usize,
+    reader: Option<Waker>,
+    open: bool,
+    /// The reader must stop, without a result.
+    withdrawn: bool,
+    /// Nobody wants the work done any more.
+    cancelled: bool,
+    renewed: Option<Instant>,
+    holds: usize,
+    released: Option<Instant>,
+}
+
+impl State {
+    fn reaches(&self, (count, bytes): (usize, usize)) -> bool {
+        self.queue.len() >= count || self.bytes >= bytes
+    }
+
+    fn pop(&mut self) -> Option<Message> {
+        let message = self.queue.pop_front()?;
+        self.bytes -= message.size_hint();
+        Some(message)
+    }
+}
+
+pub(crate) enum Polled {
+    Message(Message),
+    Empty,
+    Withdrawn,
+}
+
+/// What a timeout needs to know about a request.
+pub(crate) struct Activity {
+    pub renewed: Option<Instant>,
+    pub held: bool,
+    pub released: Option<Instant>,
+}
+
+impl Sink {
+    /// Sends a notification, waiting while the reader is behind.
+    pub async fn send(&self, method: Method, params: Payload) {
+        self.ready().await;
+        self.offer(Message::Notification { method, params });
+    }
+
+    /// Waits until the reader has caught up.
+    pub async fn ready(&self) {
+        tokio::task::coop::consume_budget().await;
+        self.until(|state| !state.open || !state.reaches(WAIT_AT)).await;
+    }
+
+    /// Whether the result is no longer wanted.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.state.lock().cancelled
+    }
+
+    /// Waits until the result is no longer wanted. After a normal end, it waits for ever.
+    pub async fn cancelled(&self) {
+        self.until(|state| state.cancelled).await;
+    }
+
+    async fn until(&self, condition: impl Fn(&State) -> bool) {
+        loop {
+            let changed = self.0.changed.notified();
+            if condition(&self.0.state.lock()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Queues a message at once, for senders that serve other requests too.
+    pub(crate) fn offer(&self, message: Message) {
+        self.push(message, false);
+    }
+
+    /// [`Sink::offer`], unless the same message is still queued.
+    pub(crate) fn offer_once(&self, message: Message) {
+        self.push(message, true);
+    }
+
+    fn push(&self, message: Message, once: bool) {
+        let mut state = self.0.state.lock();
+        if matches!(message, Message::Notification { method: Method::Progress, .. }) {
+            state.renewed = Some(Instant::now());
+        }
+        if !state.open || (once && state.queue.contains(&message)) {
+            return;
+        }
+        while state.reaches(DROP_AT) && state.pop().is_some() {
+            tracing::debug!("dropped a notification that its reader was too slow for");
+        }
+        state.bytes += message.size_hint();
+        state.queue.push_back(message);
+        let reader = state.reader.take();
+        drop(state);
+        reader.into_iter().for_each(Waker::wake);
+    }
+
+    pub(crate) fn open(&self) {
+        self.0.state.lock().open = true;
+    }
+
+    /// Accepts no more messages. The queued ones can still be read.
+    pub(crate) fn close(&self) {
+        self.update(|state| state.open = false);
+    }
+
+    /// Tells work that outlived a round, such as a parked call, that no retry will come.
+    pub(crate) fn abandon(&self) {
+        self.update(|state| state.cancelled = true);
+    }
+
+    /// Cancels the request, and ends its [`Call`](crate::Call) without a result.
+    pub(crate) fn withdraw(&self) {
+        self.update(|state| (state.open, state.cancelled, state.withdrawn) = (false, true, true));
+        let reader = self.0.state.lock().reader.take();
+        reader.into_iter().for_each(Waker::wake);
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.0.state.lock());
+        self.0.changed.notify_waiters();
+    }
+
+    /// Takes the next message. If there is none, `reader` is woken by the next one.
+    pub(crate) fn poll(&self, reader: Option<&Waker>) -> Polled {
+        let mut state = self.0.state.lock();
+        if state.withdrawn {
+            return Polled::Withdrawn;
+        }
+        let was_full = state.reaches(WAIT_AT);
+        let Some(message) = state.pop() else {
+            state.reader = reader.cloned();
+            return Polled::Empty;
+        };
+        drop(state);
+        if was_full {
+            self.0.changed.notify_waiters();
+        }
+        Polled::Message(message)
+    }
+
+    /// Stops the request's timeout while the guard lives, since a person is being asked.
+    pub(crate) fn hold(&self) -> Hold {
+        self.0.state.lock().holds += 1;
+        Hold(self.clone())
+    }
+
+    pub(crate) fn activity(&self) -> Activity {
+        let state = self.0.state.lock();
+        Activity { renewed: state.renewed, held: state.holds > 0, released: state.released }
+    }
+}
+
+pub(crate) struct Hold(Sink);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut state = self.0.0.state.lock();
+        state.holds -= 1;
+        state.released = Some(Instant::now());
+    }
+}

@@ -1,0 +1,75 @@
+//! A call's timeout, which progress renews.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use toolbus_protocol::{Method, Payload};
+
+use crate::{BoxFuture, Error, ErrorKind, Filter, Next, Request, Result, Sink};
+
+/// Cancels a call that is silent for too long, or that takes too long in all.
+///
+/// The clocks stop while a person is being asked, and start afresh with the answer.
+/// Subscriptions have no timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeout {
+    idle: Duration,
+    max: Duration,
+}
+
+/// 60 s, renewed by progress, up to 10 min.
+impl Default for Timeout {
+    fn default() -> Self {
+        Self::new(Duration::from_secs(60))
+    }
+}
+
+impl Timeout {
+    /// Allows `idle` between signs of progress. The time in all is 10 min, or `idle` if that is more.
+    pub fn new(idle: Duration) -> Self {
+        Self { idle, max: idle.max(Duration::from_secs(600)) }
+    }
+
+    /// Sets the time in all, which progress does not renew.
+    #[must_use]
+    pub fn max(self, max: Duration) -> Self {
+        Self { max, ..self }
+    }
+
+    /// Runs `call`, whose progress goes to `sink`.
+    pub async fn run<T>(self, sink: &Sink, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut call = pin!(call);
+        let begun = Instant::now();
+        let mut left = self.idle.min(self.max);
+        loop {
+            if let Ok(outcome) = tokio::time::timeout(left, &mut call).await {
+                return outcome;
+            }
+            let activity = sink.activity();
+            let start = if activity.held { Instant::now() } else { begun.max(activity.released.unwrap_or(begun)) };
+            let idle = self.idle.saturating_sub(start.max(activity.renewed.unwrap_or(start)).elapsed());
+            let max = self.max.saturating_sub(start.elapsed());
+            left = idle.min(max);
+            if left.is_zero() {
+                let message = match idle.is_zero() {
+                    true => format!("no result or progress came for {:?}; raise `timeout` to wait longer", self.idle),
+                    false => format!("the call took over {:?}; raise `max_timeout` to wait longer", self.max),
+                };
+                return Err(Error::new(ErrorKind::Timeout, message));
+            }
+        }
+    }
+}
+
+impl Filter for Timeout {
+    fn call(&self, request: Request, next: Next) -> BoxFuture<'_, Result<Payload>> {
+        Box::pin(async move {
+            if request.method == Method::Listen {
+                return next.run(request).await;
+            }
+            let sink = request.context.sink.clone();
+            self.run(&sink, next.run(request)).await
+        })
+    }
+}

@@ -1,0 +1,256 @@
+//! The client's end of a transport with one channel in each direction.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use tokio::io::AsyncRead;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use toolbus_protocol::{Malformed, Message, Method, Object, Packet, Payload, RequestId, Revision};
+
+use super::lines::{self, Line};
+use super::{Inbox, Wire, encode, spawn_if_running};
+use crate::{BoxFuture, Error, ErrorKind, Request, Result};
+
+struct Waiting {
+    outcome: oneshot::Sender<Result<Payload>>,
+    is_subscription: bool,
+}
+
+struct Shared {
+    inbox: Arc<Inbox>,
+    waiting: Mutex<HashMap<RequestId, Waiting>>,
+    why_closed: OnceLock<Error>,
+    closed: CancellationToken,
+    stop: CancellationToken,
+    stopped: CancellationToken,
+}
+
+/// The side of a channel that a transport feeds with what the server sends. The transport drops
+/// it once its process or connection is gone.
+pub struct Driver(Arc<Shared>);
+
+struct Channel {
+    shared: Arc<Shared>,
+    outgoing: mpsc::Sender<Bytes>,
+    _stop: DropGuard,
+}
+
+impl Driver {
+    /// A driver, the frames that it must send, and the wire that they come from.
+    pub fn open(inbox: Arc<Inbox>) -> (Self, mpsc::Receiver<Bytes>, Arc<dyn Wire>) {
+        let (outgoing, frames) = mpsc::channel(64);
+        let [closed, stop, stopped] = std::array::from_fn(|_| CancellationToken::new());
+        let guard = stop.clone().drop_guard();
+        let shared =
+            Arc::new(Shared { inbox, waiting: Mutex::default(), why_closed: OnceLock::new(), closed, stop, stopped });
+        (Self(shared.clone()), frames, Arc::new(Channel { shared, outgoing, _stop: guard }))
+    }
+
+    /// Waits until the wire is closed or dropped.
+    pub async fn stopping(&self) {
+        self.0.stop.cancelled().await;
+    }
+
+    /// Takes in one message or batch. It never waits, so no call can hold up another.
+    pub fn receive(&self, bytes: Bytes) {
+        let max_depth = self.0.inbox.limits().max_depth;
+        // A server may print text with no line break just before a message.
+        let packet = Packet::parse(bytes.clone(), max_depth).or_else(|malformed| {
+            let start = memchr::memchr(b'{', &bytes).filter(|start| *start > 0);
+            start.and_then(|start| Packet::parse(bytes.slice(start..), max_depth).ok()).ok_or(malformed)
+        });
+        let messages = match packet {
+            Ok(Packet::Single(message)) => return self.deliver(message),
+            Ok(Packet::Batch(messages)) => messages,
+            Err(malformed) if malformed.id.is_some() => vec![Err(malformed)],
+            Err(malformed) => vec![Err(Malformed::unread(&bytes, &bytes, malformed.error.message))],
+        };
+        for message in messages {
+            match message {
+                Ok(message) => self.deliver(message),
+                Err(malformed) if malformed.is_response && malformed.id.is_some() => self.unreadable(malformed),
+                Err(_) => {
+                    let line = String::from_utf8_lossy(&bytes[..bytes.len().min(200)]);
+                    tracing::warn!(line = ?self.0.inbox.redact(line.trim_end()), "skipped output that is not MCP");
+                }
+            }
+        }
+    }
+
+    fn deliver(&self, message: Message) {
+        match message {
+            Message::Response { id: Some(id), outcome } => self.settle(&id, outcome.map_err(Error::from_rpc)),
+            Message::Response { id: None, outcome } => {
+                // The server could not read a request. That tells which one only if there is one.
+                let mut waiting = self.0.waiting.lock();
+                if waiting.values().filter(|call| !call.is_subscription).count() == 1
+                    && let Some((_, call)) = waiting.extract_if(|_, call| !call.is_subscription).next()
+                {
+                    let _ = call.outcome.send(outcome.map_err(Error::from_rpc));
+                }
+            }
+            message => {
+                // A modern server may end a subscription by cancelling it.
+                if let Message::Notification { method: Method::Cancelled, params } = &message
+                    && let Some(id) = params.fields.get("requestId").and_then(RequestId::from_json)
+                    && self.0.waiting.lock().get(&id).is_some_and(|call| call.is_subscription)
+                {
+                    self.settle(&id, Ok(Payload::default()));
+                }
+                self.0.inbox.receive(message, None);
+            }
+        }
+    }
+
+    /// Fails the call whose response cannot be read or, if it names none, every call.
+    pub fn unreadable(&self, malformed: Malformed) {
+        let error =
+            Error::new(ErrorKind::Protocol, format!("the server's message is refused: {}", malformed.error.message));
+        match malformed.id {
+            Some(id) if malformed.is_response => self.settle(&id, Err(error)),
+            None if malformed.is_response => {
+                let mut waiting = self.0.waiting.lock();
+                waiting
+                    .extract_if(|_, call| !call.is_subscription)
+                    .for_each(|(_, call)| drop(call.outcome.send(Err(error.clone()))));
+            }
+            _ => tracing::warn!("{error}"),
+        }
+    }
+
+    /// Ends one call.
+    pub fn settle(&self, id: &RequestId, outcome: Result<Payload>) {
+        if let Some(call) = self.0.waiting.lock().remove(id) {
+            let _ = call.outcome.send(outcome);
+        }
+    }
+
+    /// Closes the wire, and fails its calls with this error.
+    pub fn fail(&self, error: Error) {
+        self.0.fail(error);
+    }
+
+    /// Reads lines until the stream ends.
+    pub(super) async fn read_lines(&self, reader: impl AsyncRead + Unpin) {
+        let limits = self.0.inbox.limits();
+        let mut lines = lines::read(reader, limits.max_message_bytes);
+        while let Some(Ok(line)) = lines.next().await {
+            match line {
+                Line::Whole(bytes) => self.receive(bytes),
+                Line::TooLong { head, tail } => self.unreadable(Malformed::unread(&head, &tail, limits.too_large())),
+            }
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.fail(Error::new(ErrorKind::Disconnected, "the server closed the connection"));
+        self.0.stopped.cancel();
+    }
+}
+
+impl Shared {
+    fn fail(&self, error: Error) {
+        let mut waiting = self.waiting.lock();
+        let error = self.why_closed.get_or_init(|| error);
+        waiting.drain().for_each(|(_, call)| drop(call.outcome.send(Err(error.clone()))));
+        self.closed.cancel();
+    }
+
+    fn why_closed(&self) -> Error {
+        let error = self.why_closed.get().cloned();
+        error.unwrap_or_else(|| Error::new(ErrorKind::Disconnected, "the server stopped reading"))
+    }
+}
+
+impl Channel {
+    fn frame(&self, revision: Revision, message: &Message) -> Result<Bytes> {
+        let (frame, limits) = (encode(revision, None, message), self.shared.inbox.limits());
+        match frame.len() <= limits.max_message_bytes {
+            true => Ok(frame),
+            false => Err(Error::new(ErrorKind::Limit, limits.too_large())),
+        }
+    }
+
+    fn unsent(&self) -> Error {
+        self.shared.why_closed().with_kind(ErrorKind::Unavailable)
+    }
+}
+
+impl Wire for Channel {
+    fn request(&self, revision: Revision, id: u64, request: Request) -> BoxFuture<'_, Result<Payload>> {
+        Box::pin(async move {
+            let Request { method, params, .. } = request;
+            let is_subscription = method == Method::Listen;
+            // `initialize` must not be cancelled, and nothing may precede it but the probe.
+            let cancellable = !matches!(method, Method::Initialize | Method::Discover);
+            let frame = self.frame(revision, &Message::Request { id: id.into(), method, params })?;
+            let Ok(place) = self.outgoing.reserve().await else {
+                return Err(self.closed().await.with_kind(ErrorKind::Unavailable));
+            };
+            let (outcome, response) = oneshot::channel();
+            {
+                let mut waiting = self.shared.waiting.lock();
+                if self.is_closed() {
+                    return Err(self.unsent());
+                }
+                waiting.insert(id.into(), Waiting { outcome, is_subscription });
+            }
+            place.send(frame);
+            let _sent = Sent { channel: self, revision, id: id.into(), cancellable };
+            response.await.unwrap_or_else(|_| Err(self.shared.why_closed()))
+        })
+    }
+
+    fn send(&self, revision: Revision, message: Message) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move { self.outgoing.send(self.frame(revision, &message)?).await.map_err(|_| self.unsent()) })
+    }
+
+    fn has_streams(&self) -> bool {
+        false
+    }
+
+    fn is_closed(&self) -> bool {
+        self.shared.why_closed.get().is_some()
+    }
+
+    fn closed(&self) -> BoxFuture<'_, Error> {
+        Box::pin(async {
+            self.shared.closed.cancelled().await;
+            self.shared.why_closed()
+        })
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        self.shared.fail(Error::new(ErrorKind::Disconnected, "the connection was closed"));
+        self.shared.stop.cancel();
+        Box::pin(self.shared.stopped.cancelled())
+    }
+}
+
+/// Tells the server when a caller stops waiting.
+struct Sent<'a> {
+    channel: &'a Channel,
+    revision: Revision,
+    id: RequestId,
+    cancellable: bool,
+}
+
+impl Drop for Sent<'_> {
+    fn drop(&mut self) {
+        if self.channel.shared.waiting.lock().remove(&self.id).is_none() || !self.cancellable {
+            return;
+        }
+        let params = Object::new().with("requestId", &self.id).into();
+        let frame = encode(self.revision, None, &Message::Notification { method: Method::Cancelled, params });
+        if let Err(mpsc::error::TrySendError::Full(frame)) = self.channel.outgoing.try_send(frame) {
+            let outgoing = self.channel.outgoing.clone();
+            spawn_if_running(async move { drop(outgoing.send(frame).await) });
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! A client and a server in one process.
+
+use std::sync::Arc;
+
+use super::{Driver, Inbox, Transport, Wire, lines};
+use crate::edge::{Endpoint, Origin};
+use crate::{BoxFuture, Principal, Result};
+
+/// Reaches an endpoint in this process, through the same codec that stdio uses.
+#[derive(Clone)]
+pub struct Memory {
+    endpoint: Endpoint,
+    origin: Origin,
+}
+
+impl Memory {
+    /// Connects as the anonymous caller.
+    pub fn new(endpoint: &Endpoint) -> Self {
+        Self { endpoint: endpoint.clone(), origin: Origin::default() }
+    }
+
+    /// Connects as this caller.
+    #[must_use]
+    pub fn principal(self, principal: Principal) -> Self {
+        Self { origin: Origin::local(principal), ..self }
+    }
+}
+
+impl Transport for Memory {
+    fn open(&self, inbox: Arc<Inbox>) -> BoxFuture<'_, Result<Arc<dyn Wire>>> {
+        let (near, far) = tokio::io::duplex(64 << 10);
+        let Self { endpoint, origin } = self.clone();
+        self.endpoint.shutdown().spawn(async move {
+            let (reader, writer) = tokio::io::split(far);
+            let _ = endpoint.serve_lines(reader, writer, origin).await;
+        });
+        let (driver, mut frames, wire) = Driver::open(inbox);
+        tokio::spawn(async move {
+            let (reader, writer) = tokio::io::split(near);
+            tokio::select! {
+                () = driver.read_lines(reader) => {}
+                _ = lines::write(&mut frames, writer) => {}
+                () = driver.stopping() => {}
+            }
+        });
+        Box::pin(async { Ok(wire) })
+    }
+}

@@ -1,0 +1,69 @@
+//! Transports: the traits that a client needs of one, and stdio and in-memory ones.
+
+mod channel;
+mod lines;
+mod memory;
+mod process;
+mod stderr;
+mod stdio;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub use channel::Driver;
+pub use memory::Memory;
+pub use process::Process;
+use toolbus_protocol::{Message, Method, Payload, Revision};
+
+pub use crate::client::inbox::Inbox;
+use crate::{BoxFuture, Error, Request, Result};
+
+/// A way to reach one server.
+pub trait Transport: Send + Sync + 'static {
+    /// Starts afresh: a new process, or a new session. Whatever the server sends, other than
+    /// responses, goes to `inbox`.
+    fn open(&self, inbox: Arc<Inbox>) -> BoxFuture<'_, Result<Arc<dyn Wire>>>;
+}
+
+/// An open way to a server, which pairs requests with responses. Dropping it closes it.
+pub trait Wire: Send + Sync + 'static {
+    /// Sends a request and waits for its response. Dropping the future cancels the request.
+    ///
+    /// The error is [`Unavailable`](crate::ErrorKind::Unavailable) only if the request cannot have run.
+    fn request(&self, revision: Revision, id: u64, request: Request) -> BoxFuture<'_, Result<Payload>>;
+
+    /// Sends a notification or a response.
+    fn send(&self, revision: Revision, message: Message) -> BoxFuture<'_, Result<()>>;
+
+    /// Whether each request has headers and a stream of its own.
+    fn has_streams(&self) -> bool;
+
+    /// Whether the wire is of no more use.
+    fn is_closed(&self) -> bool;
+
+    /// Waits until the wire is of no more use, and says why.
+    fn closed(&self) -> BoxFuture<'_, Error>;
+
+    /// Ends the session or the process, and waits until that is done.
+    fn close(&self) -> BoxFuture<'_, ()>;
+}
+
+/// Encodes an outgoing message, and logs it under the target `toolbus::wire` at the level `trace`.
+/// `answers` is the method of the request that a response belongs to.
+pub fn encode(revision: Revision, answers: Option<&Method>, message: &Message) -> Bytes {
+    let bytes = message.encode();
+    tracing::trace!(
+        target: "toolbus::wire",
+        revision = revision.as_str(),
+        answers = answers.map(Method::as_str),
+        sent = &*String::from_utf8_lossy(&bytes),
+    );
+    bytes
+}
+
+/// Runs clean-up from a destructor, which may itself run after the runtime has stopped.
+pub fn spawn_if_running(task: impl Future<Output = ()> + Send + 'static) {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        runtime.spawn(task);
+    }
+}

@@ -1,0 +1,201 @@
+//! A server that runs as a child process, and ends with all its descendants.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tracing::Instrument;
+
+use super::stderr::Tail;
+use super::{Driver, Inbox, Transport, Wire, lines};
+use crate::{BoxFuture, Error, ErrorKind, Result};
+
+/// What a program needs to run at all. The rest of our environment may hold secrets.
+const INHERITED: &[&str] = &[
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LC_CTYPE",
+    "LOGNAME",
+    "PATH",
+    "SHELL",
+    "TERM",
+    "TMPDIR",
+    "TZ",
+    "USER",
+    // Windows
+    "APPDATA",
+    "COMSPEC",
+    "HOMEDRIVE",
+    "HOMEPATH",
+    "LOCALAPPDATA",
+    "PATHEXT",
+    "PROGRAMFILES",
+    "SYSTEMDRIVE",
+    "SYSTEMROOT",
+    "TEMP",
+    "TMP",
+    "USERNAME",
+    "USERPROFILE",
+];
+/// The wait after closing stdin, and for output or descendants that outlast the server.
+const BRIEF: Duration = Duration::from_millis(300);
+/// The wait between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Starts a server, and talks to it over its standard input and output.
+///
+/// The server leads a process group (a job object on Windows), and gets a minimal environment:
+/// `PATH`, `HOME`, the locale and the like. To stop it, its stdin is closed, then the group gets
+/// SIGTERM, then SIGKILL. Its stderr is logged under the target `toolbus::stderr`.
+///
+/// ```
+/// # use toolbus_core::transport::Process;
+/// let files = Process::new("npx").args(["-y", "@modelcontextprotocol/server-filesystem", "."]);
+/// ```
+#[derive(Clone)]
+pub struct Process {
+    program: OsString,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+    dir: Option<PathBuf>,
+}
+
+impl Process {
+    /// Runs `program`, which is looked up in `PATH` unless it is a path. No shell is involved.
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self { program: program.as_ref().into(), args: Vec::new(), env: Vec::new(), dir: None }
+    }
+
+    /// Adds arguments.
+    #[must_use]
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self
+    }
+
+    /// Sets an environment variable.
+    #[must_use]
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.as_ref().into(), value.as_ref().into()));
+        self
+    }
+
+    /// Sets the working directory.
+    #[must_use]
+    pub fn current_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.dir = Some(dir.into());
+        self
+    }
+
+    fn spawn(&self) -> Result<Group> {
+        let mut command = CommandWrap::with_new(&self.program, |command| {
+            let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+            command.args(&self.args).env_clear().envs(inherited).envs(self.env.iter().cloned());
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            if let Some(dir) = &self.dir {
+                command.current_dir(dir);
+            }
+        });
+        #[cfg(unix)]
+        command.wrap(process_wrap::tokio::ProcessGroup::leader());
+        #[cfg(windows)]
+        command.wrap(process_wrap::tokio::JobObject);
+        let child = command.wrap(KillOnDrop).spawn().map_err(|error| {
+            let advice = match self.dir.as_ref().filter(|dir| !dir.is_dir()) {
+                Some(dir) => format!("its working directory {} does not exist", dir.display()),
+                None if error.kind() == std::io::ErrorKind::NotFound => "install it, or give its full path".into(),
+                None => "check that it is an executable file".into(),
+            };
+            Error::new(ErrorKind::Unavailable, format!("cannot start {:?} ({error}); {advice}", self.program))
+        })?;
+        Ok(Group { child, ended: false })
+    }
+}
+
+impl Transport for Process {
+    fn open(&self, inbox: Arc<Inbox>) -> BoxFuture<'_, Result<Arc<dyn Wire>>> {
+        Box::pin(async move {
+            let group = self.spawn()?;
+            let (driver, frames, wire) = Driver::open(inbox.clone());
+            tokio::spawn(supervise(group, driver, frames, inbox).in_current_span());
+            Ok(wire)
+        })
+    }
+}
+
+async fn supervise(mut group: Group, driver: Driver, mut frames: mpsc::Receiver<Bytes>, inbox: Arc<Inbox>) {
+    let child = &mut group.child;
+    let (Some(stdin), Some(stdout), Some(stderr)) =
+        (child.stdin().take(), child.stdout().take(), child.stderr().take())
+    else {
+        return;
+    };
+    let tail = Tail::default();
+    let reading = driver.read_lines(stdout).shared();
+    let logging = tail.drain(stderr, &inbox).shared();
+    tokio::select! {
+        () = reading.clone() => {}
+        _ = group.leader() => {}
+        _ = lines::write(&mut frames, stdin) => {}
+        () = driver.stopping() => {}
+        () = logging.clone().then(|()| std::future::pending()) => {}
+    }
+    // Stdin is closed now. What the server wrote last may be a response, or the reason it died.
+    drop(frames);
+    let output = futures_util::future::join(reading, logging);
+    let (status, _) = tokio::join!(timeout(BRIEF, group.leader()), timeout(BRIEF, output.map(drop)));
+    let what = match status {
+        Ok(Some(status)) => format!("the server's process ended ({status})"),
+        _ => "the server's process closed its input or output".to_owned(),
+    };
+    driver.fail(match tail.quote() {
+        Some(quote) => Error::new(ErrorKind::Disconnected, quote).context(what),
+        None => Error::new(ErrorKind::Disconnected, what),
+    });
+    group.end().await;
+}
+
+struct Group {
+    child: Box<dyn ChildWrapper>,
+    ended: bool,
+}
+
+impl Group {
+    /// Waits for the process that we started, and not for its descendants.
+    async fn leader(&mut self) -> Option<ExitStatus> {
+        self.child.inner_mut().wait().await.ok()
+    }
+
+    async fn end(&mut self) {
+        #[cfg(unix)]
+        if self.child.signal(libc::SIGTERM).is_ok() && timeout(GRACE, self.leader()).await.is_ok() {
+            // Nothing reports the end of another's child. SIGCONT fails once the group is empty.
+            let emptied = async {
+                while self.child.signal(libc::SIGCONT).is_ok() {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
+            };
+            let _ = timeout(BRIEF, emptied).await;
+        }
+        let _ = self.child.start_kill();
+        let _ = timeout(GRACE, self.leader()).await;
+        self.ended = true;
+    }
+}
+
+/// Covers a runtime that stops before the supervising task has finished.
+impl Drop for Group {
+    fn drop(&mut self) {
+        if !self.ended {
+            let _ = self.child.start_kill();
+        }
+    }
+}
