@@ -49,7 +49,10 @@ pub fn mismatch(name: &HeaderName, why: &str) -> Error {
 
 /// The arguments of one tool that its schema marks with `x-mcp-header`.
 #[derive(Clone, Debug, Default)]
-pub struct ParamHeaders(Option<Arc<[(HeaderName, Vec<String>)]>>);
+pub struct ParamHeaders(Option<Arc<[Mark]>>);
+
+/// A header, and the path of the argument that it repeats.
+type Mark = (HeaderName, Vec<String>);
 
 impl ParamHeaders {
     /// Finds the marks in an input schema. Fails on a mark that the specification forbids.
@@ -113,7 +116,7 @@ fn value_at(arguments: Option<&Json>, path: &[String]) -> Result<Option<Json>> {
 }
 
 /// `path` is `None` below any keyword but `properties`, where a mark is not allowed.
-fn collect(schema: &Value, path: Option<&[String]>, found: &mut Vec<(HeaderName, Vec<String>)>) -> Result<(), String> {
+fn collect(schema: &Value, path: Option<&[String]>, found: &mut Vec<Mark>) -> Result<(), String> {
     if let Some(list) = schema.as_array() {
         return list.iter().try_for_each(|item| collect(item, None, found));
     }

@@ -25,13 +25,13 @@ impl Shutdown {
     }
 
     /// Waits until shutdown begins.
-    pub async fn begun(&self) {
-        self.closing.cancelled().await;
+    pub fn begun(&self) -> impl Future<Output = ()> + Send + use<> {
+        // A child token keeps waiters from sharing one lock each time that they are polled.
+        self.closing.child_token().cancelled_owned()
     }
 
     /// Runs a task that [`Shutdown::drain`] waits for.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        // A child token keeps tasks from sharing one lock each time that they are polled.
         self.tasks.spawn(self.aborting.child_token().run_until_cancelled_owned(task));
     }
 

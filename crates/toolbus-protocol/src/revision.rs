@@ -97,14 +97,14 @@ impl Versions {
         NAMES.into_iter().rev().map(|(revision, _)| revision).filter(move |r| self.contains(*r))
     }
 
-    /// The newest allowed revision without a handshake.
-    pub fn newest_modern(self) -> Option<Revision> {
-        self.iter().find(|revision| !revision.is_legacy())
+    /// The allowed revisions without a handshake, newest first.
+    pub fn modern(self) -> impl Iterator<Item = Revision> {
+        self.iter().filter(|revision| !revision.is_legacy())
     }
 
-    /// The newest allowed revision with a handshake.
-    pub fn newest_legacy(self) -> Option<Revision> {
-        self.iter().find(|revision| revision.is_legacy())
+    /// The allowed revisions with a handshake, newest first.
+    pub fn legacy(self) -> impl Iterator<Item = Revision> {
+        self.iter().filter(|revision| revision.is_legacy())
     }
 
     /// The names of the allowed revisions, newest first.

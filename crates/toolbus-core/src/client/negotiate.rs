@@ -22,11 +22,10 @@ pub(super) struct Link {
 
 impl Link {
     pub async fn call(&self, mut request: Request) -> Result<Payload> {
-        if request.method == Method::Discover {
-            return Ok(Payload::encode(&self.server)?);
-        }
-        if let Some(session) = &self.legacy {
-            return Box::pin(session.call(request)).await;
+        match &self.legacy {
+            Some(_) if request.method == Method::Discover => return Ok(Payload::encode(&self.server)?),
+            Some(session) => return Box::pin(session.call(request)).await,
+            None => {}
         }
         self.identity.stamp(&mut request);
         match self.line.wire.has_streams() {
@@ -79,8 +78,8 @@ pub(super) struct Negotiation<'a> {
 impl Negotiation<'_> {
     pub async fn run(&mut self) -> Result<Link> {
         let (settings, mut line) = (self.settings, self.open().await?);
-        let legacy = settings.versions.newest_legacy();
-        let Some(modern) = settings.versions.newest_modern() else {
+        let legacy = settings.versions.legacy().next();
+        let Some(modern) = settings.versions.modern().next() else {
             return initialize(&line, settings, legacy).await;
         };
         let first = line.clone();
@@ -117,8 +116,8 @@ impl Negotiation<'_> {
                 Ok(Link { line, revision, server: *server, legacy: None, identity: Identity::new(settings, revision)? })
             }
             Ok(Probed::Offers(offered)) => {
-                let shared = settings.versions.iter().find(|revision| offered.iter().any(|name| name == revision.as_str()));
-                let offer = shared.filter(|revision| revision.is_legacy()).ok_or_else(|| settings.mismatch(&offered))?;
+                let shared = settings.versions.legacy().find(|revision| offered.iter().any(|name| name == revision.as_str()));
+                let offer = shared.ok_or_else(|| settings.mismatch(&offered))?;
                 initialize(&line, settings, Some(offer)).await
             }
             Ok(Probed::Legacy(refusal)) if legacy.is_none() => Err(refusal.with_kind(ErrorKind::UnsupportedVersion).context(format!(
@@ -168,7 +167,7 @@ async fn probe(line: &Line, settings: &Settings, mut revision: Revision) -> Resu
             },
         };
         let is_offered = |revision: &Revision| offered.iter().any(|name| name == revision.as_str());
-        match (settings.versions.iter().filter(|revision| !revision.is_legacy()).find(is_offered), server) {
+        match (settings.versions.modern().find(is_offered), server) {
             (Some(shared), Some(server)) => return Ok(Probed::Modern(shared, Box::new(server))),
             (Some(shared), None) if !retried => (revision, retried) = (shared, true),
             _ => return Ok(Probed::Offers(offered)),

@@ -2,7 +2,9 @@
 
 use std::marker::PhantomData;
 
+use futures_util::{Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use toolbus_protocol::types::ProgressUpdate;
 use toolbus_protocol::{Json, Method, Payload};
 
@@ -67,6 +69,29 @@ impl<T> Pending<T> {
                 _ => {}
             }
         }
+    }
+}
+
+impl<T: DeserializeOwned + 'static> Pending<T> {
+    /// Splits the request into its result and a stream of its progress, which ends with the
+    /// request. A reader that falls behind gets the latest update. The request runs while the
+    /// result is awaited.
+    ///
+    /// ```no_run
+    /// # use futures_util::StreamExt;
+    /// # async fn demo(client: toolbus_core::client::Client) {
+    /// let (result, progress) = client.call_tool("export", ()).with_progress();
+    /// let (result, ()) = tokio::join!(result, progress.for_each(async |update| println!("{}", update.progress)));
+    /// # }
+    /// ```
+    pub fn with_progress(self) -> (BoxFuture<'static, Result<T>>, impl Stream<Item = ProgressUpdate> + Send + Unpin) {
+        let (latest, updates) = watch::channel(ProgressUpdate::new(0.0));
+        let progress = stream::unfold(updates, |mut updates| async {
+            updates.changed().await.ok()?;
+            let update = updates.borrow_and_update().clone();
+            Some((update, updates))
+        });
+        (self.on_progress(move |update| drop(latest.send_replace(update))).into_future(), progress.fuse().boxed())
     }
 }
 

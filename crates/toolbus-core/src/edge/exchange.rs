@@ -21,6 +21,8 @@ pub struct Frame {
     pub bytes: Bytes,
     /// Set on the response, which is the last frame.
     pub ending: Option<Ending>,
+    /// Whether this is a request to a legacy client, on which the call waits.
+    pub is_question: bool,
 }
 
 /// How a request ended, as far as an HTTP status depends on it.
@@ -82,7 +84,11 @@ impl Frame {
     /// The error response to a message that never reaches a handler.
     pub fn refusal(id: Option<RequestId>, error: RpcError) -> Self {
         let bytes = encode(Revision::LATEST, None, &Message::Response { id, outcome: Err(error) });
-        Self { bytes, ending: Some(Ending::Refused) }
+        Self::response(bytes, Ending::Refused)
+    }
+
+    fn response(bytes: Bytes, ending: Ending) -> Self {
+        Self { bytes, ending: Some(ending), is_question: false }
     }
 }
 
@@ -104,14 +110,14 @@ impl Stream for Exchange {
             },
             State::Batch(parts, responses) => loop {
                 match ready!(parts.poll_next_unpin(cx)) {
-                    Some(Frame { bytes, ending: Some(_) }) => {
+                    Some(Frame { bytes, ending: Some(_), .. }) => {
                         responses.push(if responses.is_empty() { b'[' } else { b',' });
                         responses.extend_from_slice(&bytes);
                     }
                     None if !responses.is_empty() => {
                         responses.push(b']');
                         let bytes = std::mem::take(responses).into();
-                        return Poll::Ready(Some(Frame { bytes, ending: Some(Ending::Succeeded) }));
+                        return Poll::Ready(Some(Frame::response(bytes, Ending::Succeeded)));
                     }
                     other => return Poll::Ready(other),
                 }
@@ -142,7 +148,8 @@ impl Reply {
         {
             params.meta.set(key, id);
         }
-        Some(Frame { bytes: encode(self.revision, None, &message), ending: None })
+        let is_question = matches!(message, Message::Request { .. });
+        Some(Frame { bytes: encode(self.revision, None, &message), ending: None, is_question })
     }
 
     fn last(&mut self, mut outcome: Result<Payload>) -> Option<Frame> {
@@ -163,6 +170,6 @@ impl Reply {
             _ => Ending::Failed,
         };
         let bytes = encode(self.revision, Some(&self.method), &Message::Response { id: Some(id), outcome });
-        Some(Frame { bytes, ending: Some(ending) })
+        Some(Frame::response(bytes, ending))
     }
 }

@@ -21,12 +21,12 @@ impl Endpoint {
     /// The revision that a stateless request names, if this endpoint serves it.
     pub fn admit(&self, requested: &str) -> Result<Revision> {
         let versions = self.versions();
-        if versions.newest_modern().is_none() {
+        if versions.modern().next().is_none() {
             // The modern error would tell the client never to fall back to `initialize`.
             let message = format!("this server speaks {versions}, not {requested:.40}; start with `initialize`");
             return Err(Error::new(ErrorKind::InvalidRequest, message));
         }
-        let served = requested.parse::<Revision>().ok().filter(|r| versions.contains(*r) && !r.is_legacy());
+        let served = versions.modern().find(|revision| revision.as_str() == requested);
         served.ok_or_else(|| self.unsupported(requested))
     }
 

@@ -130,11 +130,6 @@ impl Peer {
         self.session.revision()
     }
 
-    /// Whether a call is running.
-    pub fn is_busy(&self) -> bool {
-        !self.running.lock().is_empty()
-    }
-
     /// Says that the client will send nothing more. Subscriptions end, and calls that wait for
     /// an answer fail. Other calls go on.
     pub fn close(&self) {

@@ -136,9 +136,8 @@ pub(super) fn question(revision: Revision, question: InputRequest) -> Result<Pay
         |what: &str| Error::msg(format!("the client speaks revision {revision}, which cannot be asked {what}"));
     match question.method {
         Method::Elicit if fields.get_str("mode").as_deref() == Some("url") => {
-            if fields.get("elicitationId").is_none() {
-                fields.set("elicitationId", format!("{:032x}", u128::from_be_bytes(random())).as_str());
-            }
+            let fresh = || format!("{:032x}", u128::from_be_bytes(random())).as_str().into();
+            fields.set("elicitationId", fields.get("elicitationId").cloned().unwrap_or_else(fresh));
         }
         Method::Elicit if revision < Revision::V2025_11_25 => {
             fields.remove("mode");

@@ -69,7 +69,9 @@ impl Questions {
             let call = &mut candidates[index];
             call.asked += 1;
             // If the call has too many questions already, this one is dropped and so refused.
-            let _ = call.questions.as_ref().map(|questions| questions.try_send(question));
+            if let Some(questions) = &call.questions {
+                let _ = questions.try_send(question);
+            }
         }
     }
 

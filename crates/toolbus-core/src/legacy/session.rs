@@ -99,7 +99,7 @@ impl Session {
         let versions = self.endpoint.versions();
         let asked = protocol_version.parse::<Revision>().ok().filter(|r| r.is_legacy() && versions.contains(*r));
         let revision =
-            asked.or(versions.newest_legacy()).ok_or_else(|| self.endpoint.unsupported(&protocol_version))?;
+            asked.or(versions.legacy().next()).ok_or_else(|| self.endpoint.unsupported(&protocol_version))?;
         *self.terms.lock() = Some(Terms {
             revision,
             capabilities: Json::encode(&downgrade::client_capabilities(revision, capabilities))?,

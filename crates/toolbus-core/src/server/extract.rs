@@ -78,8 +78,7 @@ fn write_integers_plainly(value: &mut serde_json::Value) {
 
 impl Signature {
     /// Declares one argument. `keywords` are laid over the schema of its type.
-    #[doc(hidden)]
-    pub fn argument<T: JsonSchema>(&mut self, name: &'static str, required: bool, keywords: Map) {
+    pub(super) fn argument<T: JsonSchema>(&mut self, name: &'static str, required: bool, keywords: Map) {
         self.arguments.add::<T>(name, required, keywords);
         self.takers.1 += 1;
     }
@@ -87,8 +86,11 @@ impl Signature {
 
 impl Invocation<'_> {
     /// One argument, or what `absent` gives where it is left out.
-    #[doc(hidden)]
-    pub fn argument<T: DeserializeOwned>(&mut self, name: &str, absent: impl FnOnce() -> Option<T>) -> Result<T> {
+    pub(super) fn argument<T: DeserializeOwned>(
+        &mut self,
+        name: &str,
+        absent: impl FnOnce() -> Option<T>,
+    ) -> Result<T> {
         let all = match &self.split {
             Some(all) => all,
             None => self.split.insert(self.request.arguments().unwrap_or(&Json::EMPTY_OBJECT).to_object().map_err(

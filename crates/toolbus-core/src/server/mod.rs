@@ -7,6 +7,8 @@ mod definition;
 mod dispatch;
 mod extract;
 mod function;
+#[doc(hidden)]
+pub mod glue;
 mod handle;
 mod items;
 mod output;
@@ -20,8 +22,6 @@ pub use definition::{PromptDef, ResourceDef, ToolDef};
 pub use extract::{Args, Cancellation, FromCall, Progress, Scoped, State, Uri};
 pub use function::{Function, Invocation, Signature};
 pub use handle::ServerHandle;
-#[doc(hidden)]
-pub use items::Filed;
 pub use items::{Declare, Definition, Items};
 pub use output::{PromptOutput, ResourceOutput, ToolOutput};
 pub use provider::Provider;

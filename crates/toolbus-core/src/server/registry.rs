@@ -21,6 +21,7 @@ pub(super) struct Entry<D> {
 }
 
 type Table<D> = HashMap<String, Arc<Entry<D>>>;
+type InOrder<D> = Vec<Arc<Entry<D>>>;
 
 #[derive(Default)]
 pub(super) struct Registry {
@@ -119,7 +120,7 @@ fn table<D>(
     previous: &Table<D>,
     key: impl Fn(&D) -> &String,
     compile: impl Fn(Arc<D>) -> Result<Entry<D>>,
-) -> Result<(Table<D>, Vec<Arc<Entry<D>>>)> {
+) -> Result<(Table<D>, InOrder<D>)> {
     let (mut table, mut order) = (Table::new(), Vec::new());
     for definition in definitions {
         let key = key(&definition).clone();

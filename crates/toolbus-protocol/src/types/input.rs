@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{ClientCapabilities, Map, wire_struct};
-use crate::{Json, Method, Object, Payload};
+use crate::{Json, Method, Payload};
 
 wire_struct! {
     /// A result that asks for input and a retry.
@@ -42,7 +42,7 @@ impl InputRequest {
     /// that is no question.
     pub fn needs(&self) -> Option<ClientCapabilities> {
         let params = self.params.as_ref().and_then(|params| params.to_object().ok());
-        let params = params.unwrap_or_else(Object::new);
+        let params = params.unwrap_or_default();
         let option = |name: &str| Map::from_iter([(name.to_owned(), Map::new().into())]);
         let needed = ClientCapabilities::new();
         Some(match self.method {

@@ -1,0 +1,142 @@
+//! HTTP requests to one origin, over a pool of connections.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use toolbus_core::{Error, ErrorKind, Result};
+use url::Url;
+
+use super::Options;
+use super::connector::{Connector, connector};
+use crate::headers::{EVENTS, JSON};
+
+/// Node and uvicorn close an idle connection after 5 s. A call that meets the closing one may
+/// have run, and so cannot be sent again.
+const POOL_IDLE: Duration = Duration::from_secs(4);
+const MAX_REDIRECTS: usize = 5;
+
+pub(super) type Response = http::Response<Incoming>;
+
+pub(super) struct Agent {
+    client: Client<Connector, Full<Bytes>>,
+    url: Url,
+    pub uri: Uri,
+    /// What messages may show of the URL.
+    pub origin: String,
+    headers: HeaderMap,
+}
+
+impl Agent {
+    pub fn new(options: &Options) -> Result<Self> {
+        let fault = |why: String| Error::new(ErrorKind::Setup, why);
+        let bad_url =
+            |why: &dyn std::fmt::Display| fault(format!("the URL {why}; write one like https://example.com/mcp"));
+        let url = Url::parse(&options.url).map_err(|error| bad_url(&format!("is malformed ({error})")))?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(bad_url(&"must start with http:// or https://"));
+        }
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(fault("the URL holds credentials; send them in an `Authorization` header".into()));
+        }
+        let uri = url.as_str().parse().map_err(|error| bad_url(&format!("is malformed ({error})")))?;
+        let (connector, proxy_authorization) = connector(&uri, options)?;
+
+        let agent = HeaderValue::from_static(concat!("toolbus/", env!("CARGO_PKG_VERSION")));
+        let mut headers = HeaderMap::from_iter([(USER_AGENT, agent)]);
+        headers.extend(proxy_authorization.map(|value| (PROXY_AUTHORIZATION, value)));
+        for (name, value) in &options.headers {
+            let name = HeaderName::try_from(name).map_err(|_| {
+                fault(
+                    "a header's name has a character other than letters, digits and `-`; give name and value apart"
+                        .into(),
+                )
+            })?;
+            let mut value = HeaderValue::try_from(value.trim()).map_err(|_| {
+                fault(format!("the value of the header `{name}` has a line break or a control character"))
+            })?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        let mut builder = Client::builder(TokioExecutor::new());
+        let client = builder.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_IDLE).build(connector);
+        Ok(Self { client, origin: url.origin().ascii_serialization(), url, uri, headers })
+    }
+
+    /// The headers that every request of this method has.
+    pub fn headers(&self, method: &Method) -> HeaderMap {
+        let mut headers = HeaderMap::with_capacity(self.headers.len() + 8);
+        headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        if method == Method::POST {
+            headers.insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON) });
+            headers.insert(ACCEPT, const { HeaderValue::from_static("application/json, text/event-stream") });
+        } else {
+            headers.insert(ACCEPT, const { HeaderValue::from_static(EVENTS) });
+        }
+        headers
+    }
+
+    /// Resolves a reference that the server made, which must stay within its origin.
+    pub fn resolve(&self, base: &Uri, reference: &str) -> Result<Uri> {
+        let url = Url::parse(&base.to_string()).and_then(|base| base.join(reference)).ok();
+        let elsewhere = url.as_ref().map_or("a malformed URL".into(), |url| url.origin().ascii_serialization());
+        url.filter(|url| url.origin() == self.url.origin()).and_then(|url| url.as_str().parse().ok()).ok_or_else(|| {
+            let message = format!("{} sends us on to {elsewhere}; if you trust that, use it as the URL", self.origin);
+            Error::new(ErrorKind::Unavailable, message)
+        })
+    }
+
+    /// Sends a request. `headers` is called again for each redirect that keeps the method.
+    pub async fn send(
+        &self,
+        method: Method,
+        uri: &Uri,
+        headers: impl Fn(&mut HeaderMap) -> Result<()>,
+        body: Bytes,
+    ) -> Result<Response> {
+        let mut moved = None;
+        for _ in 0..=MAX_REDIRECTS {
+            let uri = moved.as_ref().unwrap_or(uri);
+            let mut request = Request::new(Full::new(body.clone()));
+            (*request.method_mut(), *request.uri_mut()) = (method.clone(), uri.clone());
+            *request.headers_mut() = self.headers(&method);
+            headers(request.headers_mut())?;
+            let response = self.client.request(request).await.map_err(|error| self.failure(error))?;
+            let location = response.status().is_redirection().then(|| response.headers().get(LOCATION)?.to_str().ok());
+            let Some(location) = location.flatten() else { return Ok(response) };
+            moved = Some(self.resolve(uri, location)?);
+            let keeps_method =
+                matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+            if !keeps_method && method != Method::GET {
+                return Ok(response);
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, format!("{} redirects in a loop; check the URL", self.origin)))
+    }
+
+    fn failure(&self, error: hyper_util::client::legacy::Error) -> Error {
+        let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+        let why = root.map(ToString::to_string).unwrap_or_default();
+        if !error.is_connect() {
+            return self.broken(&why);
+        }
+        let advice = match why.contains("certificate") {
+            true => "if a private CA signed it, give that CA's certificate (`ca`, or `Http::extra_ca`)",
+            false => "check the URL, and that the server runs",
+        };
+        Error::new(ErrorKind::Unavailable, format!("cannot connect to {} ({why}); {advice}", self.origin))
+    }
+
+    /// A failure after a request was sent.
+    pub fn broken(&self, why: &dyn std::fmt::Display) -> Error {
+        Error::new(
+            ErrorKind::Disconnected,
+            format!("the connection to {} broke before the response ({why})", self.origin),
+        )
+    }
+}

@@ -1,0 +1,213 @@
+//! Streamable HTTP with a session: its id, its GET stream, resumption and cancellation.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method as Verb, StatusCode};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
+use toolbus_core::transport::spawn_if_running;
+use toolbus_core::{Backoff, Error, ErrorKind, Request, Result};
+use toolbus_protocol::{Message, Method, Object, Payload, RequestId, Revision, RpcError};
+use tracing::Instrument;
+
+use crate::client::agent::Response;
+use crate::client::events::Position;
+use crate::client::remote::{Owner, Rejection, Remote, Reply, discard};
+use crate::headers::{EVENTS, LAST_EVENT, SESSION, VERSION, has_type};
+
+/// The wait for what is only a courtesy: the end of a session, or the start of its GET stream.
+const BRIEF: Duration = Duration::from_millis(500);
+/// The wait for the server to take a notification or a response.
+const DELIVERY: Duration = Duration::from_secs(30);
+/// How many attempts in a row to resume a stream may bring nothing.
+const RESUMPTIONS: usize = 4;
+
+pub(super) struct Session {
+    remote: Arc<Remote>,
+    /// A server may do without an id.
+    id: OnceLock<HeaderValue>,
+    revision: OnceLock<Revision>,
+}
+
+impl Session {
+    pub fn new(remote: Arc<Remote>) -> Arc<Self> {
+        Arc::new(Self { remote, id: OnceLock::new(), revision: OnceLock::new() })
+    }
+
+    async fn http(&self, verb: Verb, last_event: Option<&Bytes>, body: Bytes) -> Result<Response> {
+        let headers = |headers: &mut HeaderMap| {
+            let revision = self.revision.get().map(|revision| HeaderValue::from_static(revision.as_str()));
+            let last_event = last_event.and_then(|id| HeaderValue::from_bytes(id).ok());
+            for (name, value) in [(&SESSION, self.id.get().cloned()), (&VERSION, revision), (&LAST_EVENT, last_event)] {
+                headers.extend(value.map(|value| (name.clone(), value)));
+            }
+            Ok(())
+        };
+        self.remote.agent.send(verb, &self.remote.agent.uri, headers, body).await
+    }
+
+    async fn post(&self, revision: Revision, message: &Message) -> Result<Response> {
+        let response = self.http(Verb::POST, None, self.remote.encode(revision, message)?).await?;
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(self.error(self.remote.rejection(response).await))
+        }
+    }
+
+    /// The specification has 404 for a session that is gone. Many servers answer 400 instead.
+    fn is_expired(&self, rejection: &Rejection) -> bool {
+        let text = rejection.text.to_lowercase();
+        let names_it = text.contains("session") || text.contains("not initialized");
+        self.id.get().is_some() && (rejection.status == StatusCode::NOT_FOUND || (rejection.status == 400 && names_it))
+    }
+
+    fn error(&self, rejection: Rejection) -> Error {
+        let wants_stateless = matches!(rejection.rpc, Some((RpcError { code: RpcError::UNSUPPORTED_VERSION, .. }, _)));
+        if !self.is_expired(&rejection) && !wants_stateless {
+            return self.remote.error(rejection, false);
+        }
+        let error =
+            Error::new(ErrorKind::Unavailable, format!("the session with {} has ended", self.remote.agent.origin));
+        self.remote.fail(error.clone());
+        error
+    }
+
+    /// Opens the session. The inner error is a refusal after which HTTP+SSE is worth a try.
+    pub async fn initialize(&self, revision: Revision, id: u64, request: Request) -> Result<Result<Payload>> {
+        let Request { method, params, context, .. } = request;
+        let body = self.remote.encode(revision, &Message::Request { id: id.into(), method, params })?;
+        let response = self.http(Verb::POST, None, body).await?;
+        if !response.status().is_success() {
+            let rejection = self.remote.rejection(response).await;
+            let is_modern = rejection.rpc.as_ref().is_some_and(|(_, has_id)| *has_id);
+            let may_be_sse = matches!(rejection.status.as_u16(), 400 | 404 | 405) && !is_modern;
+            let error = self.remote.error(rejection, false);
+            return if may_be_sse { Ok(Err(error)) } else { Err(error) };
+        }
+        if let Some(mut session) = response.headers().get(&SESSION).cloned() {
+            session.set_sensitive(true);
+            self.id.get_or_init(|| session);
+        }
+        self.follow(response, (id, &context)).await.map(Ok)
+    }
+
+    pub async fn request(self: &Arc<Self>, revision: Revision, id: u64, request: Request) -> Result<Payload> {
+        let Request { method, params, context, .. } = request;
+        let mut unanswered = Unanswered(Some(self), revision, id);
+        let outcome = async {
+            let response = self.post(revision, &Message::Request { id: id.into(), method, params }).await?;
+            self.follow(response, (id, &context)).await
+        };
+        let outcome = outcome.await;
+        // After a broken stream, the server may still be at work.
+        if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Disconnected) {
+            unanswered.0 = None;
+        }
+        outcome
+    }
+
+    /// Reads a reply, and resumes its stream for as long as that brings anything.
+    async fn follow(&self, response: Response, owner: Owner<'_>) -> Result<Payload> {
+        let mut reply = self.remote.reply(response, owner, Position::default()).await;
+        let (mut backoff, mut fruitless) = (Backoff::default(), 0);
+        loop {
+            let (position, error) = match reply {
+                Reply::Cut(position, error) if position.last_id.is_some() && fruitless < RESUMPTIONS => {
+                    (position, error)
+                }
+                Reply::Cut(_, error) => return Err(error),
+                Reply::Answered(outcome) => return outcome,
+            };
+            tokio::time::sleep(backoff.after(Duration::ZERO).max(position.retry.unwrap_or_default())).await;
+            reply = match Box::pin(self.http(Verb::GET, position.last_id.as_ref(), Bytes::new())).await {
+                Ok(response) if response.status() == StatusCode::OK => {
+                    // A server that polls may close many streams in a row before it has news.
+                    (backoff, fruitless) = (Backoff::default(), 0);
+                    Box::pin(self.remote.reply(response, owner, position)).await
+                }
+                Ok(response) if !response.status().is_server_error() => return Err(error),
+                _ => {
+                    fruitless += 1;
+                    Reply::Cut(position, error)
+                }
+            };
+        }
+    }
+
+    pub async fn send(self: &Arc<Self>, revision: Revision, message: Message) -> Result<()> {
+        self.revision.get_or_init(|| revision);
+        let late = |_| self.remote.agent.broken(&format!("nothing came for {DELIVERY:?}"));
+        discard(timeout(DELIVERY, self.post(revision, &message)).await.map_err(late)??.into_body());
+        if matches!(message, Message::Notification { method: Method::Initialized, .. }) {
+            let (session, (opened, opening)) = (self.clone(), oneshot::channel());
+            let listening = async move {
+                tokio::select! {
+                    () = session.listen(opened) => {}
+                    _ = session.remote.closed() => {}
+                }
+            };
+            tokio::spawn(listening.in_current_span());
+            // What the server sends before the stream is open is lost.
+            let _ = timeout(BRIEF, opening).await;
+        }
+        Ok(())
+    }
+
+    /// Keeps the GET stream open, unless the server has none.
+    async fn listen(&self, opened: oneshot::Sender<()>) {
+        let (mut position, mut backoff, mut opened) = (Position::default(), Backoff::default(), Some(opened));
+        let mut has_worked = false;
+        loop {
+            let (response, began) =
+                (self.http(Verb::GET, position.last_id.as_ref(), Bytes::new()).await, Instant::now());
+            drop(opened.take());
+            match response {
+                Ok(response) if response.status().is_success() && has_type(response.headers(), EVENTS) => {
+                    if std::mem::replace(&mut has_worked, true) && position.last_id.is_none() {
+                        self.remote.inbox.missed_changes();
+                    }
+                    position = match self.remote.events(response, position).until_answer(None).await {
+                        Reply::Cut(position, _) => position,
+                        Reply::Answered(_) => Position::default(),
+                    };
+                }
+                Ok(response) if !matches!(response.status().as_u16(), 408 | 409 | 429 | 500..) => {
+                    let rejection = self.remote.rejection(response).await;
+                    // Frameworks answer 404 to a method that has no route.
+                    if has_worked && self.is_expired(&rejection) {
+                        return drop(self.error(rejection));
+                    }
+                    if position.last_id.take().is_none() {
+                        return tracing::debug!(status = %rejection.status, "the server offers no GET stream");
+                    }
+                }
+                _ => {}
+            }
+            tokio::time::sleep(backoff.after(began.elapsed()).max(position.retry.unwrap_or_default())).await;
+        }
+    }
+
+    pub async fn end(self: Arc<Self>) {
+        let is_live = self.id.get().is_some() && self.remote.why_closed().is_none();
+        self.remote.fail(Error::new(ErrorKind::Disconnected, "the connection was closed"));
+        if is_live {
+            let _ = timeout(BRIEF, self.http(Verb::DELETE, None, Bytes::new())).await;
+        }
+    }
+}
+
+/// Tells the server when a caller stops waiting, since a closed connection does not.
+struct Unanswered<'a>(Option<&'a Arc<Session>>, Revision, u64);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        let Some(session) = self.0.filter(|session| session.remote.why_closed().is_none()).cloned() else { return };
+        let (revision, params) = (self.1, Object::new().with("requestId", &RequestId::from(self.2)).into());
+        spawn_if_running(async move {
+            let _ = session.send(revision, Message::Notification { method: Method::Cancelled, params }).await;
+        });
+    }
+}

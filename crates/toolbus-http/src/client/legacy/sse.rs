@@ -1,0 +1,72 @@
+//! The HTTP+SSE transport of 2024-11-05: one GET for all that the server sends, and a POST for
+//! each message to it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{Method as Verb, Uri};
+use tokio::sync::oneshot;
+use toolbus_core::transport::{Driver, Wire};
+use toolbus_core::{Error, ErrorKind, Result};
+use toolbus_protocol::Malformed;
+use tracing::Instrument;
+
+use crate::client::remote::{Events, Remote, discard};
+use crate::headers::{EVENTS, has_type};
+
+pub(super) async fn open(remote: Arc<Remote>) -> Result<Arc<dyn Wire>> {
+    let response = remote.agent.send(Verb::GET, &remote.agent.uri, |_| Ok(()), Bytes::new()).await?;
+    if !response.status().is_success() || !has_type(response.headers(), EVENTS) {
+        return Err(remote.error(remote.rejection(response).await, true));
+    }
+    let (driver, mut frames, wire) = Driver::open(remote.inbox.clone());
+    let (found, finding) = oneshot::channel();
+    let driving = async move {
+        let mut events = remote.events(response, Default::default());
+        let talking = async {
+            let target = endpoint(&remote, &mut events).await?;
+            let _ = found.send(());
+            // One at a time, since a cancellation must not overtake its request.
+            let posting =
+                stream::poll_fn(|cx| frames.poll_recv(cx)).for_each(|frame| post(&remote, &target, frame, &driver));
+            tokio::select! {
+                () = posting => Ok(()),
+                error = read(&mut events, &driver) => error,
+            }
+        };
+        tokio::select! {
+            Err(error) = talking => driver.fail(error),
+            () = driver.stopping() => {}
+        }
+    };
+    tokio::spawn(driving.in_current_span());
+    if finding.await.is_ok() { Ok(wire) } else { Err(wire.closed().await) }
+}
+
+async fn endpoint(remote: &Remote, events: &mut Events<'_>) -> Result<Uri> {
+    let event = events.next().await?;
+    if event.kind != "endpoint" {
+        return Err(Error::new(ErrorKind::Protocol, "the server's stream does not begin with an `endpoint` event"));
+    }
+    remote.agent.resolve(&remote.agent.uri, String::from_utf8_lossy(&event.data).trim())
+}
+
+async fn read(events: &mut Events<'_>, driver: &Driver) -> Result<()> {
+    loop {
+        events.next().await?.into_message().into_iter().for_each(|message| driver.receive(message));
+    }
+}
+
+/// A request that the server does not take fails alone.
+async fn post(remote: &Remote, target: &Uri, frame: Bytes, driver: &Driver) {
+    let error = match remote.agent.send(Verb::POST, target, |_| Ok(()), frame.clone()).await {
+        Ok(response) if response.status().is_success() => return discard(response.into_body()),
+        Ok(response) => remote.error(remote.rejection(response).await, false),
+        Err(error) => error,
+    };
+    match Malformed::unread(&frame, &frame, String::new()) {
+        Malformed { id: Some(id), is_response: false, .. } => driver.settle(&id, Err(error)),
+        _ => tracing::debug!("the server did not take a message: {error:#}"),
+    }
+}

@@ -1,0 +1,208 @@
+//! A server as one wire sees it: reading its replies, and knowing when it is lost.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio_util::sync::CancellationToken;
+use toolbus_core::transport::{Inbox, encode};
+use toolbus_core::{Context, Error, ErrorKind, Result};
+use toolbus_protocol::{Message, Packet, Payload, RequestId, Revision, RpcError};
+
+use super::agent::{Agent, Response};
+use super::events::{Event, Parser, Position};
+use crate::body::{self, Unread};
+use crate::headers::{EVENTS, JSON, has_type};
+
+pub(super) struct Remote {
+    pub agent: Arc<Agent>,
+    pub inbox: Arc<Inbox>,
+    why_closed: OnceLock<Error>,
+    closed: CancellationToken,
+}
+
+/// The id and context of the request that a reply belongs to.
+pub(super) type Owner<'a> = (u64, &'a Context);
+
+/// How a reply ended.
+pub(super) enum Reply {
+    Answered(Result<Payload>),
+    /// A stream ended or broke before the response.
+    Cut(Position, Error),
+}
+
+/// A response whose status is not a success.
+pub(super) struct Rejection {
+    pub status: StatusCode,
+    /// The JSON-RPC error in the body, and whether it has an id.
+    pub rpc: Option<(RpcError, bool)>,
+    /// The start of what the body says.
+    pub text: String,
+}
+
+pub(super) struct Events<'a> {
+    remote: &'a Remote,
+    body: Incoming,
+    pub parser: Parser,
+}
+
+impl Remote {
+    pub fn new(agent: Arc<Agent>, inbox: Arc<Inbox>) -> Arc<Self> {
+        Arc::new(Self { agent, inbox, why_closed: OnceLock::new(), closed: CancellationToken::new() })
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.why_closed.get_or_init(|| error.with_kind(ErrorKind::Disconnected));
+        self.closed.cancel();
+    }
+
+    pub fn why_closed(&self) -> Option<&Error> {
+        self.why_closed.get()
+    }
+
+    pub async fn closed(&self) -> Error {
+        self.closed.cancelled().await;
+        self.why_closed.get().expect("`fail` sets it first").clone()
+    }
+
+    pub fn encode(&self, revision: Revision, message: &Message) -> Result<Bytes> {
+        let (bytes, limits) = (encode(revision, None, message), self.inbox.limits());
+        if bytes.len() <= limits.max_message_bytes {
+            Ok(bytes)
+        } else {
+            Err(Error::new(ErrorKind::Limit, limits.too_large()))
+        }
+    }
+
+    pub fn events(&self, response: Response, position: Position) -> Events<'_> {
+        let mut parser = Parser::default();
+        parser.position = position;
+        Events { remote: self, body: response.into_body(), parser }
+    }
+
+    /// Reads a successful response as far as the answer to its request.
+    pub async fn reply(&self, response: Response, owner: Owner<'_>, position: Position) -> Reply {
+        if has_type(response.headers(), EVENTS) {
+            return Box::pin(self.events(response, position).until_answer(Some(owner))).await;
+        }
+        let unanswered = |what: &str| {
+            let message = format!("{} answered with {what}; check that the URL is its MCP endpoint", self.agent.origin);
+            Err(Error::new(ErrorKind::Protocol, message))
+        };
+        if !has_type(response.headers(), JSON) {
+            return Reply::Answered(unanswered("neither JSON nor a stream of events"));
+        }
+        Reply::Answered(match body::read(response.into_body(), self.inbox.limits().max_message_bytes).await {
+            Ok(bytes) => {
+                self.deliver(bytes, Some(owner)).unwrap_or_else(|| unanswered("JSON that is not the response"))
+            }
+            Err(Unread::TooLarge) => Err(self.too_large()),
+            Err(Unread::Broken(why)) => Err(self.agent.broken(&why)),
+        })
+    }
+
+    /// Passes on what a body or an event holds, and returns the answer to `owner` if it is there.
+    fn deliver(&self, bytes: Bytes, owner: Option<Owner<'_>>) -> Option<Result<Payload>> {
+        let is_ours =
+            |id: &Option<RequestId>| owner.is_some_and(|(ours, _)| id.as_ref().is_none_or(|id| *id == ours.into()));
+        let one = |message| match message {
+            Ok(Message::Response { id, outcome }) if is_ours(&id) => Some(outcome.map_err(Error::from_rpc)),
+            Ok(message) => {
+                self.inbox.receive(message, owner);
+                None
+            }
+            Err(toolbus_protocol::Malformed { id, is_response, error, .. }) => {
+                let error =
+                    Error::new(ErrorKind::Protocol, format!("the server's message is refused: {}", error.message));
+                tracing::debug!("{error}");
+                (is_response && is_ours(&id)).then_some(Err(error))
+            }
+        };
+        match Packet::parse(bytes, self.inbox.limits().max_depth) {
+            Ok(Packet::Single(message)) => one(Ok(message)),
+            Ok(Packet::Batch(messages)) => messages.into_iter().filter_map(one).last(),
+            Err(malformed) => one(Err(malformed)),
+        }
+    }
+
+    fn too_large(&self) -> Error {
+        Error::new(ErrorKind::Protocol, format!("the server's message is refused: {}", self.inbox.limits().too_large()))
+    }
+
+    pub async fn rejection(&self, response: Response) -> Rejection {
+        let status = response.status();
+        let bytes = body::read(response.into_body(), 64 << 10).await.unwrap_or_default();
+        let rpc = match Packet::parse(bytes.clone(), self.inbox.limits().max_depth) {
+            Ok(Packet::Single(Message::Response { id, outcome: Err(error) })) => Some((error, id.is_some())),
+            _ => None,
+        };
+        let text = rpc.as_ref().map_or_else(|| String::from_utf8_lossy(&bytes), |(error, _)| (&error.message).into());
+        let text =
+            self.inbox.redact(text.trim()).chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        Rejection { status, rpc, text }
+    }
+
+    /// The error that a rejection stands for. A server that fails says nothing about its era, so
+    /// for a probe only a 4xx counts as the server's own answer.
+    pub fn error(&self, Rejection { status, rpc, text }: Rejection, is_probe: bool) -> Error {
+        let (kind, advice) = match (status.as_u16(), rpc) {
+            (401 | 403, _) => (ErrorKind::Unauthorized, "; check the credentials"),
+            (413 | 429, _) => (ErrorKind::Limit, ""),
+            (400..500, Some((error, _))) => return Error::from_rpc(error),
+            (500.., Some((error, true))) if !is_probe => return Error::from_rpc(error),
+            (408 | 500.., _) => (ErrorKind::Disconnected, ""),
+            _ => (ErrorKind::InvalidRequest, "; check that the URL is its MCP endpoint"),
+        };
+        // A page of HTML says no more than the status does, and may repeat the URL's path.
+        let said = if text.is_empty() || text.starts_with('<') { String::new() } else { format!(" ({text})") };
+        Error::new(kind, format!("{} answered {status}{said}{advice}", self.agent.origin))
+    }
+}
+
+impl Events<'_> {
+    /// The next event. The end of the stream is an error of the kind `Disconnected`.
+    pub async fn next(&mut self) -> Result<Event> {
+        let Remote { agent, inbox, .. } = self.remote;
+        loop {
+            if let Some(event) =
+                self.parser.next(inbox.limits().max_message_bytes).map_err(|_| self.remote.too_large())?
+            {
+                return Ok(event);
+            }
+            let frame = self.body.frame().await.ok_or_else(|| agent.broken(&"the stream ended"))?;
+            self.parser.feed(&frame.map_err(|error| agent.broken(&error))?.into_data().unwrap_or_default());
+        }
+    }
+
+    /// Delivers messages until the answer to `owner` comes or the stream ends.
+    pub async fn until_answer(mut self, owner: Option<Owner<'_>>) -> Reply {
+        loop {
+            if let Some((_, context)) = owner {
+                context.sink().ready().await;
+            }
+            let message = match self.next().await {
+                Ok(event) => event.into_message(),
+                Err(error) if error.kind() == ErrorKind::Disconnected => {
+                    return Reply::Cut(self.parser.position, error);
+                }
+                Err(error) => return Reply::Answered(Err(error)),
+            };
+            if let Some(outcome) = message.and_then(|message| self.remote.deliver(message, owner)) {
+                discard(self.body);
+                return Reply::Answered(outcome);
+            }
+        }
+    }
+}
+
+/// Reads the rest of a body aside, since only then can its connection be used again.
+pub(super) fn discard(mut body: Incoming) {
+    if !http_body::Body::is_end_stream(&body) {
+        tokio::spawn(tokio::time::timeout(Duration::from_secs(1), async move {
+            while let Some(Ok(_)) = body.frame().await {}
+        }));
+    }
+}

@@ -1,0 +1,17 @@
+//! MCP over HTTP. Depend on the `toolbus` crate, which re-exports it.
+//!
+//! Both sides speak Streamable HTTP in its stateless form and in its form with sessions, and the
+//! HTTP+SSE transport of 2024-11-05.
+#![cfg(any(feature = "client", feature = "server"))]
+
+mod body;
+#[cfg(feature = "client")]
+mod client;
+mod headers;
+#[cfg(feature = "server")]
+mod server;
+
+#[cfg(feature = "client")]
+pub use client::Http;
+#[cfg(feature = "server")]
+pub use server::{Body, HttpServer, Listener};

@@ -1,0 +1,133 @@
+//! Serving on a socket of our own, over HTTP/1.1 and HTTP/2.
+
+use std::io::ErrorKind as IoKind;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use tokio::net::{TcpListener, TcpStream};
+use toolbus_core::{Error, ErrorKind, Result, termination};
+
+use super::HttpServer;
+
+/// How long a connection may wait for a request. Load balancers commonly close theirs at 60 s,
+/// and must be the first to do so.
+const IDLE: Duration = Duration::from_secs(75);
+
+/// An [`HttpServer`] with its socket. It serves `/mcp`, `/sse` and the health routes.
+///
+/// ```no_run
+/// # use toolbus_core::server::Server;
+/// # use toolbus_http::HttpServer;
+/// # async fn demo() -> toolbus_core::Result<()> {
+/// let endpoint = Server::new("demo", "1.0.0").build().await?;
+/// let listener = HttpServer::new(&endpoint).bind("127.0.0.1:0").await?;
+/// println!("serving on {}", listener.url());
+/// listener.serve().await
+/// # }
+/// ```
+#[must_use = "nothing is answered before `serve` is awaited"]
+pub struct Listener {
+    server: HttpServer,
+    socket: TcpListener,
+    address: SocketAddr,
+}
+
+impl HttpServer {
+    /// Opens a socket, such as `127.0.0.1:8080`. With the port 0, the system picks one.
+    pub async fn bind(mut self, address: &str) -> Result<Listener> {
+        let socket = TcpListener::bind(address).await.map_err(|error| {
+            let advice = match error.kind() {
+                IoKind::AddrInUse => "stop what listens there, or choose another port",
+                IoKind::PermissionDenied => "choose a port above 1023",
+                _ => "give an address of this machine and a port, such as 127.0.0.1:8080",
+            };
+            Error::new(ErrorKind::Setup, format!("cannot listen on {address:?} ({error}); {advice}"))
+        })?;
+        Arc::make_mut(&mut self.0).standalone = true;
+        Ok(Listener { server: self, address: socket.local_addr()?, socket })
+    }
+}
+
+impl Listener {
+    /// The address of the socket.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The URL at which a client on this machine reaches the endpoint.
+    pub fn url(&self) -> String {
+        match self.address.ip().is_unspecified() {
+            true => format!("http://localhost:{}/mcp", self.address.port()),
+            false => format!("http://{}/mcp", self.address),
+        }
+    }
+
+    /// Serves until SIGTERM or SIGINT comes, or the endpoint's shutdown begins. Idle streams then
+    /// close at once, and running calls get `drain_timeout` to finish.
+    pub async fn serve(self) -> Result<()> {
+        self.serve_until(termination()?).await;
+        Ok(())
+    }
+
+    /// [`Listener::serve`], with `stop` in place of the signals.
+    pub async fn serve_until(self, stop: impl Future<Output = ()>) {
+        let Self { server, socket, .. } = self;
+        let endpoint = &server.0.endpoint;
+        let accepting = async {
+            loop {
+                match socket.accept().await {
+                    Ok((stream, _)) => endpoint.shutdown().spawn(connection(server.clone(), stream)),
+                    Err(error) if matches!(error.kind(), IoKind::ConnectionAborted | IoKind::ConnectionReset) => {}
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection ({error}); check the limit on open files");
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            () = accepting => {}
+            () = stop => {}
+            () = endpoint.shutdown().begun() => {}
+        }
+        drop(socket);
+        endpoint.shutdown().drain(endpoint.limits().drain_timeout).await;
+    }
+}
+
+async fn connection(server: HttpServer, stream: TcpStream) {
+    let _ = stream.set_nodelay(true);
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
+    // Each subscription is a stream, so the usual cap of 200 would be too low.
+    builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE).max_concurrent_streams(1024);
+    let used = AtomicBool::new(false);
+    let service = service_fn(|request| {
+        used.store(true, Ordering::Relaxed);
+        server.clone().answer(request)
+    });
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    // hyper's timeout starts only once it has seen which version the client speaks.
+    let unused = async {
+        tokio::time::sleep(IDLE).await;
+        if used.load(Ordering::Relaxed) {
+            std::future::pending::<()>().await;
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        () = unused => return,
+        () = server.0.endpoint.shutdown().begun() => {}
+    }
+    if used.load(Ordering::Relaxed) {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}

@@ -1,0 +1,190 @@
+//! The server: guards, routes, and the choice between the stateless form and a session.
+
+mod accept;
+mod guard;
+mod legacy;
+mod listen;
+mod reply;
+mod stateless;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::header::ALLOW;
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, StatusCode};
+use toolbus_core::edge::{Endpoint, Origin};
+use toolbus_core::{BoxFuture, Principal};
+use toolbus_protocol::{Malformed, Packet};
+
+use self::accept::Accept;
+use self::guard::Guard;
+use self::legacy::{Channels, Sessions};
+pub use self::listen::Listener;
+pub use self::reply::Body;
+use self::reply::{Refusal, Response};
+use crate::body::{self, BoxError, Unread};
+use crate::headers::{JSON, has_type};
+
+/// An endpoint over HTTP, for clients of every revision. Clones share its sessions.
+///
+/// It can [listen](HttpServer::bind) by itself, and it is a tower service. As a service, it
+/// speaks the HTTP+SSE transport of 2024-11-05 on a path that ends in `/sse`, and Streamable HTTP
+/// on any other. A [`Principal`] that your middleware puts into a request's extensions becomes
+/// the caller.
+///
+/// ```no_run
+/// # use toolbus_core::server::Server;
+/// # use toolbus_http::HttpServer;
+/// # async fn demo() -> toolbus_core::Result<()> {
+/// let endpoint = Server::new("demo", "1.0.0").build().await?;
+/// let mcp = HttpServer::new(&endpoint).allow_host("tools.example.com");
+/// let app = axum::Router::new().route_service("/mcp", mcp.clone()).route_service("/sse", mcp);
+///
+/// let signal = toolbus_core::termination()?;
+/// let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
+/// // Open streams would hold up axum's shutdown, so the endpoint is told to close them.
+/// let stop = async move { signal.await; endpoint.shutdown().begin() };
+/// axum::serve(listener, app).with_graceful_shutdown(stop).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct HttpServer(Arc<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    endpoint: Endpoint,
+    guard: Guard,
+    health: Vec<(String, Arc<dyn Fn() -> bool + Send + Sync>)>,
+    sessions: Arc<Sessions>,
+    channels: Arc<Channels>,
+    /// Whether every path comes here, and not only those that an app routes to us.
+    standalone: bool,
+}
+
+impl HttpServer {
+    /// Serves `endpoint` to clients that reach it as `localhost` or by an IP address.
+    pub fn new(endpoint: &Endpoint) -> Self {
+        let (sessions, channels) = legacy::tables(endpoint);
+        let (guard, health) = Default::default();
+        Self(Arc::new(Inner { endpoint: endpoint.clone(), guard, health, sessions, channels, standalone: false }))
+    }
+
+    /// Accepts this name in the `Host` header, on any port. `*` accepts every name, which is safe
+    /// only where callers must authenticate. The guard stops DNS rebinding.
+    pub fn allow_host(mut self, host: &str) -> Self {
+        Arc::make_mut(&mut self.0).guard.allow_host(host);
+        self
+    }
+
+    /// Lets pages from this origin, such as `https://app.example.com`, call the server, and sends
+    /// them the CORS headers that they need. `*` lets every page do so.
+    pub fn allow_origin(mut self, origin: &str) -> Self {
+        Arc::make_mut(&mut self.0).guard.allow_origin(origin);
+        self
+    }
+
+    /// Answers `GET path` with 200 while `is_well` holds, and otherwise with 503. The guards do
+    /// not apply, since a load balancer's probe may use any name.
+    pub fn health(mut self, path: &str, is_well: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.0).health.push((path.into(), Arc::new(is_well)));
+        self
+    }
+
+    async fn answer<B>(self, request: Request<B>) -> Result<Response, Infallible>
+    where
+        B: http_body::Body<Error: Into<BoxError>>,
+    {
+        let (head, body) = request.into_parts();
+        if let Some((_, is_well)) = self.0.health.iter().find(|(path, _)| path == head.uri.path()) {
+            return Ok(reply::health(is_well()));
+        }
+        let cors = match self.0.guard.check(&head) {
+            Ok(cors) => cors,
+            Err(refusal) => return Ok(refusal.into()),
+        };
+        let mut response = match &cors {
+            Some(_) if head.method == Method::OPTIONS => guard::preflight(&head.headers),
+            _ => self.0.route(head, body).await.unwrap_or_else(Response::from),
+        };
+        if response.status() == StatusCode::METHOD_NOT_ALLOWED {
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
+        }
+        if let Some(origin) = cors {
+            guard::share_with(origin, response.headers_mut());
+        }
+        Ok(response)
+    }
+}
+
+impl Inner {
+    async fn route<B>(&self, head: Parts, body: B) -> Result<Response, Refusal>
+    where
+        B: http_body::Body<Error: Into<BoxError>>,
+    {
+        let path = head.uri.path().trim_end_matches('/');
+        if self.standalone && !matches!(path, "/mcp" | "/sse") {
+            return Err(Refusal::new(StatusCode::NOT_FOUND, "there is nothing here; the MCP endpoint is /mcp"));
+        }
+        let is_sse = path.ends_with("/sse");
+        match head.method {
+            Method::POST => {
+                let packet = self.read(&head, body).await?;
+                match Channels::named_in(&head).filter(|_| is_sse) {
+                    Some(id) => Box::pin(self.channels.post(id, packet, head)).await,
+                    None if self.sessions.claims(&head, &packet) => Box::pin(self.sessions.post(packet, head)).await,
+                    None => stateless::post(&self.endpoint, packet?, head).await,
+                }
+            }
+            Method::GET if is_sse => self.channels.open(&head, if self.standalone { path } else { "" }),
+            Method::GET => self.sessions.get(&head),
+            Method::DELETE => self.sessions.delete(&head),
+            _ => Err(Refusal::post_only()),
+        }
+    }
+
+    async fn read<B>(&self, head: &Parts, body: B) -> Result<Result<Packet, Malformed>, Refusal>
+    where
+        B: http_body::Body<Error: Into<BoxError>>,
+    {
+        // A page can send the other types to any site without a CORS check.
+        if !has_type(&head.headers, JSON) {
+            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send `Content-Type: application/json`"));
+        }
+        let limits = self.endpoint.limits();
+        match body::read(body, limits.max_message_bytes).await {
+            Ok(bytes) => Ok(Packet::parse(bytes, limits.max_depth)),
+            Err(Unread::TooLarge) => Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, limits.too_large())),
+            Err(Unread::Broken(why)) => {
+                Err(Refusal::new(StatusCode::BAD_REQUEST, format!("the body broke off: {why}")))
+            }
+        }
+    }
+}
+
+fn principal(head: &Parts) -> Option<&Principal> {
+    head.extensions.get()
+}
+
+fn origin(mut head: Parts) -> Origin {
+    Origin::http(head.extensions.remove(), head.headers)
+}
+
+impl<B> tower_service::Service<Request<B>> for HttpServer
+where
+    B: http_body::Body<Data: Send, Error: Into<BoxError> + Send> + Send + 'static,
+{
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Box::pin(self.clone().answer(request))
+    }
+}

@@ -1,0 +1,139 @@
+//! Responses: one JSON message, a stream of events, or a refusal.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderName, HeaderValue, StatusCode};
+use http_body::SizeHint;
+use toolbus_core::edge::Frame;
+use toolbus_protocol::{Malformed, RequestId, RpcError};
+
+use super::Accept;
+use crate::headers::{EVENTS, JSON};
+
+/// After this much silence a reply becomes a stream, and a stream gets a comment, so that no proxy
+/// on the way takes the connection for dead.
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+pub(super) type Response = http::Response<Body>;
+
+/// The body of an [`HttpServer`](super::HttpServer)'s response.
+pub struct Body(Content);
+
+enum Content {
+    Whole(Option<Bytes>),
+    Events(BoxStream<'static, Bytes>),
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<http_body::Frame<Bytes>, Infallible>>> {
+        let chunk = match &mut self.get_mut().0 {
+            Content::Whole(bytes) => Poll::Ready(bytes.take()),
+            Content::Events(events) => events.poll_next_unpin(cx),
+        };
+        chunk.map(|chunk| chunk.map(|bytes| Ok(http_body::Frame::data(bytes))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self.0, Content::Whole(None))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            Content::Whole(bytes) => SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64),
+            Content::Events(_) => SizeHint::default(),
+        }
+    }
+}
+
+pub(super) fn empty(status: StatusCode) -> Response {
+    let mut response = Response::new(Body(Content::Whole(None)));
+    *response.status_mut() = status;
+    response
+}
+
+fn typed(status: StatusCode, media_type: &'static str, content: Content) -> Response {
+    let mut response = empty(status).map(|_| Body(content));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
+pub(super) fn health(is_well: bool) -> Response {
+    let (status, text) =
+        if is_well { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") };
+    typed(status, "text/plain", Content::Whole(Some(text.into())))
+}
+
+/// A response that no other message precedes.
+pub(super) fn single(status: StatusCode, message: Bytes, accept: Accept) -> Response {
+    match accept.json || !status.is_success() {
+        true => typed(status, JSON, Content::Whole(Some(message))),
+        false => typed(status, EVENTS, Content::Whole(Some(event("", &message)))),
+    }
+}
+
+/// An event that holds a message. `fields` are whole lines that go before it.
+pub(super) fn event(fields: &str, message: &[u8]) -> Bytes {
+    [fields.as_bytes(), b"event: message\ndata: ", message, b"\n\n"].concat().into()
+}
+
+pub(super) fn events(events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+    let kept_alive = stream::unfold(Box::pin(events), |mut events| async {
+        let next = tokio::time::timeout(KEEP_ALIVE, events.next()).await;
+        Some((next.unwrap_or(Some(Bytes::from_static(b":\n\n")))?, events))
+    });
+    let mut response = typed(StatusCode::OK, EVENTS, Content::Events(kept_alive.fuse().boxed()));
+    let headers = response.headers_mut();
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
+    headers.insert(HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"));
+    response
+}
+
+/// A request that reaches no handler.
+pub(super) struct Refusal {
+    status: StatusCode,
+    id: Option<RequestId>,
+    error: RpcError,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { status, id: None, error: RpcError::new(RpcError::INVALID_REQUEST, message) }
+    }
+
+    pub fn post_only() -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "this is an MCP endpoint; POST JSON-RPC messages to it")
+    }
+
+    pub fn of(id: Option<RequestId>, error: RpcError) -> Self {
+        Self { status: StatusCode::BAD_REQUEST, id, error }
+    }
+
+    /// Names the request, since some revisions have no error without an id.
+    pub fn answering(self, id: Option<RequestId>) -> Self {
+        Self { id, ..self }
+    }
+}
+
+impl From<Malformed> for Refusal {
+    fn from(malformed: Malformed) -> Self {
+        Self::of(malformed.id.filter(|_| !malformed.is_response), malformed.error)
+    }
+}
+
+impl From<Refusal> for Response {
+    fn from(Refusal { status, id, error }: Refusal) -> Self {
+        typed(status, JSON, Content::Whole(Some(Frame::refusal(id, error).bytes)))
+    }
+}

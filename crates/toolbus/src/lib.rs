@@ -1,0 +1,100 @@
+//! An SDK for the Model Context Protocol. One server answers clients of every revision, from
+//! 2024-11-05 to 2026-07-28, and one client reaches servers of every revision.
+//!
+//! ```no_run
+//! use toolbus::prelude::*;
+//!
+//! /// Greet someone.
+//! #[tool]
+//! async fn greet(name: String) -> String {
+//!     format!("Hello, {name}!")
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//!     Server::new("hello", "1.0.0").tool(greet).serve_stdio().await
+//! }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Write a server | [`tool`], [`Server`](server::Server), [`Ask`](server::Ask) |
+//! | Test one | [`testing`] |
+//! | Call one | [`Client`](client::Client), [`transport`] |
+//! | Wrap requests on either side | [`Filter`] |
+//! | Write a proxy or a transport | [`Handler`], [`toolkit`] |
+//!
+//! The features `http-server`, `http-client` and `file-provider` are on by default. A server on
+//! stdio needs none of them.
+
+mod attributes;
+#[cfg(feature = "file-provider")]
+mod file_provider;
+#[cfg(feature = "http-server")]
+mod serve_http;
+pub mod testing;
+
+pub use attributes::*;
+pub use schemars;
+pub use serde_json;
+#[doc(hidden)]
+pub use toolbus_core::server::glue as __glue;
+pub use toolbus_core::{
+    BoxFuture, Change, Context, Error, ErrorKind, Filter, Handler, Limits, Next, Principal, Request, Result, Timeout,
+};
+pub use toolbus_protocol::{Json, Method, Object, Payload, Revision, UnknownRevision, Versions, types};
+
+/// What most servers and clients need.
+pub mod prelude {
+    pub use schemars::{self, JsonSchema};
+    pub use serde_json::json;
+
+    pub use crate::client::Client;
+    #[cfg(feature = "http-server")]
+    pub use crate::server::ServeHttp;
+    pub use crate::server::{Args, Ask, Cancellation, Progress, Scoped, Server, State};
+    #[cfg(feature = "http-client")]
+    pub use crate::transport::Http;
+    pub use crate::transport::Process;
+    pub use crate::{Context, Error, ErrorKind, Next, Request, Result, items, prompt, resource, tool};
+}
+
+/// Offering tools, prompts and resources.
+pub mod server {
+    pub use toolbus_core::edge::Endpoint;
+    pub use toolbus_core::server::{
+        Amendment, Args, Ask, Cancellation, Declare, Definition, FromCall, Function, Invocation, Items, Progress,
+        PromptDef, PromptOutput, Provider, ResourceDef, ResourceOutput, Scoped, Server, ServerHandle, Signature, State,
+        ToolDef, ToolOutput, Uri,
+    };
+    pub use toolbus_core::{Shutdown, termination};
+    #[cfg(feature = "http-server")]
+    pub use toolbus_http::{Body, HttpServer, Listener};
+
+    #[cfg(feature = "file-provider")]
+    pub use crate::file_provider::FileProvider;
+    #[cfg(feature = "http-server")]
+    pub use crate::serve_http::ServeHttp;
+}
+
+/// Calling a server.
+pub mod client {
+    pub use toolbus_core::client::{Client, ClientBuilder, Pending, Subscription};
+}
+
+/// The ways in which a client reaches a server.
+pub mod transport {
+    pub use toolbus_core::transport::{Memory, Process, Transport};
+    #[cfg(feature = "http-client")]
+    pub use toolbus_http::Http;
+}
+
+/// The parts that gateways and new transports are made of.
+pub mod toolkit {
+    pub use toolbus_core::client::{Connection, Listing, Resubscribe, list_all};
+    pub use toolbus_core::edge::{Ending, Exchange, Frame, Origin, Peer};
+    pub use toolbus_core::mirror::ParamHeaders;
+    pub use toolbus_core::transport::{Driver, Inbox, Wire};
+    pub use toolbus_core::{Backoff, Binding, Call, Contract, Event, Hub, Pages, Sealer, Sink, UriTemplate};
+    pub use toolbus_protocol::{Malformed, Message, Packet, RequestId, RpcError, meta};
+}

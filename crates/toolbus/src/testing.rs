@@ -1,0 +1,142 @@
+//! Testing a server in memory, through the real codec, in each era.
+//!
+//! ```
+//! use toolbus::prelude::*;
+//! use toolbus::testing::{ERAS, TestClient};
+//!
+//! /// Delete all drafts.
+//! #[tool(destructive)]
+//! async fn wipe(ask: Ask) -> Result<&'static str> {
+//!     ask.confirm("Delete all drafts?").await?;
+//!     Ok("Deleted.")
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<()> {
+//! for era in ERAS {
+//!     let client = TestClient::new(Server::new("drafts", "1.0.0").tool(wipe), era).await?;
+//!     assert!(client.decline().call_tool("wipe", ()).await?.failed());
+//!     assert_eq!(client.confirm().call_tool("wipe", ()).await?.text(), "Deleted.");
+//!     assert_eq!(client.questions()[0].message, "Delete all drafts?");
+//! }
+//! # Ok(()) }
+//! ```
+
+use std::collections::VecDeque;
+use std::future::ready;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::client::{Client, ClientBuilder};
+use crate::server::Server;
+use crate::transport::{Memory, Transport};
+use crate::types::*;
+use crate::{Error, ErrorKind, Result, Revision};
+
+/// The newest revision with a handshake, and the newest without.
+pub const ERAS: [Revision; 2] = [Revision::V2025_11_25, Revision::LATEST];
+
+/// A [`Client`] that answers from a script, and records what it is asked and told.
+///
+/// Answers are used in the order in which they were added. A question that finds none fails its
+/// call with a message that quotes it.
+pub struct TestClient {
+    client: Client,
+    script: Arc<Mutex<Script>>,
+}
+
+#[derive(Default)]
+struct Script {
+    answers: VecDeque<ElicitResult>,
+    samples: VecDeque<SampleResult>,
+    questions: Vec<ElicitParams>,
+    sample_requests: Vec<SampleParams>,
+    logs: Vec<LogMessage>,
+}
+
+impl TestClient {
+    /// Builds the server, and connects to it in this revision as the anonymous caller.
+    pub async fn new(server: Server, revision: Revision) -> Result<Self> {
+        let builder = Client::builder("test-client", env!("CARGO_PKG_VERSION")).versions(revision);
+        Self::connect(builder, Memory::new(&server.build().await?)).await
+    }
+
+    /// Connects with settings of your own, such as roots, or over another transport, such as a
+    /// [`Memory`] with a principal. The script takes the place of the builder's callbacks and capabilities.
+    pub async fn connect(builder: ClientBuilder, transport: impl Transport) -> Result<Self> {
+        let script = Arc::new(Mutex::new(Script::default()));
+        let (asked, sampled, told) = (script.clone(), script.clone(), script.clone());
+        let options = |names: &[&str]| Map::from_iter(names.iter().map(|name| (name.to_string(), json!({}))));
+        let unscripted =
+            |what: String| Error::new(ErrorKind::Setup, format!("the test has scripted no answer to {what}"));
+        let builder = builder
+            .capabilities(
+                ClientCapabilities::new().elicitation(options(&["form", "url"])).sampling(options(&["tools"])),
+            )
+            .on_elicit(move |question| {
+                let mut script = asked.lock();
+                let answer = script.answers.pop_front().ok_or_else(|| unscripted(format!("{:?}", question.message)));
+                script.questions.push(question);
+                ready(answer)
+            })
+            .on_sample(move |request| {
+                let mut script = sampled.lock();
+                script.sample_requests.push(request);
+                ready(script.samples.pop_front().ok_or_else(|| unscripted("a request to the model".into())))
+            })
+            .on_log(LogLevel::Debug, move |message| told.lock().logs.push(message));
+        Ok(Self { client: builder.connect(transport).await?, script })
+    }
+
+    /// Says yes to the next [`Ask::confirm`](crate::server::Ask::confirm).
+    pub fn confirm(&self) -> &Self {
+        self.fill(json!({ "confirm": true }))
+    }
+
+    /// Declines the next question.
+    pub fn decline(&self) -> &Self {
+        self.answer(ElicitResult::decline())
+    }
+
+    /// Accepts the next form with these fields.
+    pub fn fill(&self, fields: Value) -> &Self {
+        self.answer(ElicitResult::accept(fields))
+    }
+
+    /// Gives the next question this answer.
+    pub fn answer(&self, answer: ElicitResult) -> &Self {
+        self.script.lock().answers.push_back(answer);
+        self
+    }
+
+    /// Gives the next request to the model this result.
+    pub fn sample(&self, result: SampleResult) -> &Self {
+        self.script.lock().samples.push_back(result);
+        self
+    }
+
+    /// The questions so far.
+    pub fn questions(&self) -> Vec<ElicitParams> {
+        self.script.lock().questions.clone()
+    }
+
+    /// The requests to the model so far.
+    pub fn sample_requests(&self) -> Vec<SampleParams> {
+        self.script.lock().sample_requests.clone()
+    }
+
+    /// The log messages so far, of every level.
+    pub fn logs(&self) -> Vec<LogMessage> {
+        self.script.lock().logs.clone()
+    }
+}
+
+impl Deref for TestClient {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
