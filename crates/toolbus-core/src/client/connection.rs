@@ -33,6 +33,8 @@ struct Inner {
     link: ArcSwapOption<Link>,
     attempts: Arc<Mutex<Attempts>>,
     closing: CancellationToken,
+    /// The span in which the connection was made. What the server logs belongs to no one call.
+    span: tracing::Span,
 }
 
 struct Attempts {
@@ -46,10 +48,16 @@ impl Connection {
     pub(super) fn new(settings: Settings, transport: Arc<dyn Transport>) -> Self {
         let attempts =
             Attempts { backoff: Backoff::default(), opened: Instant::now(), due: Instant::now(), failure: None };
-        let closing = CancellationToken::new();
+        let (closing, span) = (CancellationToken::new(), tracing::Span::current());
         let (settings, attempts) = (Arc::new(settings), Arc::new(Mutex::new(attempts)));
-        let inner = Inner { transport, settings, link: ArcSwapOption::empty(), attempts, closing: closing.clone() };
+        let inner =
+            Inner { transport, settings, link: ArcSwapOption::empty(), attempts, closing: closing.clone(), span };
         Self { inner: Arc::new(inner), _closing: closing.drop_guard() }
+    }
+
+    /// Opens the connection now, unless it is open. Otherwise its first call does.
+    pub async fn open(&self) -> Result<()> {
+        self.link().await.map(drop)
     }
 
     /// The revision that was last agreed.
@@ -124,7 +132,9 @@ impl Connection {
         match attempts.failure.clone() {
             Some(failure) if attempts.due > Instant::now() + patience => Err(failure),
             // A task of its own, so that a caller who gives up does not undo a slow start.
-            _ => tokio::spawn(self.inner.clone().open(attempts, lost).in_current_span()).await.map_err(|_| closed())?,
+            _ => tokio::spawn(self.inner.clone().open(attempts, lost).instrument(self.inner.span.clone()))
+                .await
+                .map_err(|_| closed())?,
         }
     }
 }

@@ -1,0 +1,8 @@
+//! The `toolbus` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    toolbus_cli::run()
+}

@@ -1,0 +1,84 @@
+//! `toolbus serve`.
+
+use std::path::PathBuf;
+
+use toolbus::Result;
+use toolbus::serde_json::{Value, json};
+use toolbus::server::termination;
+use toolbus_gateway::{Config, Gateway};
+
+use crate::say;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  toolbus serve                      Serve toolbus.toml at http://127.0.0.1:8080/mcp
+  toolbus serve .mcp.json --stdio    Serve a client's own list of servers to that client")]
+pub(crate) struct Serve {
+    /// A toolbus.toml, or a JSON file with "mcpServers"
+    #[arg(default_value = "toolbus.toml")]
+    file: PathBuf,
+    /// The address and port to listen on [default: the file's `listen`, or 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Serve one client on standard input and output, in place of HTTP
+    #[arg(long, conflicts_with = "listen")]
+    stdio: bool,
+}
+
+impl Serve {
+    pub async fn run(self) -> Result<()> {
+        let config = Config::load(&self.file)?;
+        config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        // Signals are caught before any child starts, so that none is left behind.
+        let signal = termination()?;
+        let gateway = Gateway::start(config);
+        let outcome = self.serve(&gateway, signal).await;
+        gateway.stop().await;
+        outcome
+    }
+
+    async fn serve(&self, gateway: &Gateway, signal: impl Future<Output = ()>) -> Result<()> {
+        let listener = if self.stdio { None } else { Some(gateway.bind(self.listen.as_deref()).await?) };
+        let (place, entry) = match &listener {
+            Some(listener) => (listener.url(), json!({ "type": "http", "url": listener.url() })),
+            None => {
+                let file = std::path::absolute(&self.file)?;
+                ("stdio".into(), json!({ "command": "toolbus", "args": ["serve", file.to_string_lossy(), "--stdio"] }))
+            }
+        };
+        say(&format!("toolbus {} is serving on {place}\n", env!("CARGO_PKG_VERSION")));
+        let serving = async {
+            match listener {
+                Some(listener) => listener.serve().await,
+                None => gateway.endpoint().serve_stdio().await,
+            }
+        };
+        let aside = async {
+            let stop = async {
+                signal.await;
+                gateway.endpoint().shutdown().begin();
+            };
+            tokio::join!(stop, announce(gateway, entry));
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = serving => outcome,
+            never = aside => never,
+        }
+    }
+}
+
+async fn announce(gateway: &Gateway, entry: Value) {
+    gateway.started().await;
+    let upstreams = gateway.upstreams();
+    let width = upstreams.iter().map(|status| status.name().chars().count()).max().unwrap_or(0);
+    let lines =
+        upstreams.iter().map(|status| format!("  {:width$}  {status}\n", status.name().replace(char::is_control, " ")));
+    let lines = if upstreams.is_empty() {
+        "  none; the file lists no server that is on\n".into()
+    } else {
+        String::from_iter(lines)
+    };
+    let snippet = json!({ "mcpServers": { "toolbus": entry } });
+    say(&format!("\nUpstreams:\n{lines}\nPaste this into your client's list of servers:\n  {snippet}\n\n"));
+}

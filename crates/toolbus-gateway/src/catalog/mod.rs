@@ -1,0 +1,58 @@
+//! Everything that the upstreams offer, merged into one immutable snapshot.
+
+pub(crate) mod names;
+mod offer;
+mod resources;
+mod snapshot;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use toolbus::toolkit::Hub;
+use toolbus::types::Implementation;
+use toolbus::{Limits, Method};
+
+pub(crate) use self::offer::{Item, Offer};
+pub(crate) use self::resources::Claim;
+pub(crate) use self::snapshot::Snapshot;
+use crate::upstream::Upstream;
+
+pub(crate) const LISTS: [Method; 4] =
+    [Method::ListTools, Method::ListPrompts, Method::ListResources, Method::ListTemplates];
+
+pub(crate) struct Catalog {
+    pub upstreams: Vec<Arc<Upstream>>,
+    pub snapshot: ArcSwap<Snapshot>,
+    pub hub: Hub,
+    pub limits: Limits,
+    pub info: Implementation,
+    offers: Mutex<Vec<Arc<Offer>>>,
+}
+
+impl Catalog {
+    pub fn new(upstreams: Vec<Arc<Upstream>>, limits: Limits) -> Self {
+        let info = Implementation::new("toolbus", env!("CARGO_PKG_VERSION"));
+        let offers = vec![Arc::default(); upstreams.len()];
+        let snapshot = ArcSwap::from_pointee(Snapshot::new(&upstreams, &offers, &info, &limits));
+        Self { upstreams, snapshot, hub: Hub::default(), limits, info, offers: Mutex::new(offers) }
+    }
+
+    pub fn offer(&self, index: usize) -> Arc<Offer> {
+        self.offers.lock()[index].clone()
+    }
+
+    /// Replaces one upstream's offer. Subscriptions hear only of the lists that now read differently.
+    pub fn update(&self, index: usize, offer: Offer) {
+        let mut offers = self.offers.lock();
+        offers[index] = Arc::new(offer);
+        let snapshot = Arc::new(Snapshot::new(&self.upstreams, &offers, &self.info, &self.limits));
+        let previous = self.snapshot.swap(snapshot.clone());
+        let reported: HashSet<_> = previous.notes.iter().collect();
+        for note in snapshot.notes.iter().filter(|note| !reported.contains(note)) {
+            tracing::warn!(parent: None, "{note}");
+        }
+        snapshot.changes(&previous).iter().for_each(|change| self.hub.publish(change));
+    }
+}

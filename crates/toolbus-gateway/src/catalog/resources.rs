@@ -1,0 +1,88 @@
+//! Which upstream a resource's URI belongs to.
+//!
+//! A URI that one upstream claims stays as it is. One that several claim becomes
+//! `toolbus://UPSTREAM/URI` for each of them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use toolbus::{Json, Method};
+
+use super::offer::{Item, Offer, terms};
+use crate::upstream::Upstream;
+
+/// Upstreams are named by their index.
+#[derive(Default)]
+pub(crate) struct Resources {
+    /// For each URI, and each template by its text.
+    claims: HashMap<String, Vec<usize>>,
+    templates: Vec<(usize, Arc<Item>)>,
+    schemes: HashMap<String, Vec<usize>>,
+    /// The upstreams that serve resources at all.
+    pub servers: Vec<usize>,
+}
+
+pub(crate) enum Claim {
+    /// The upstream, and how many bytes at the start of the URI are ours and not its.
+    Owned(usize, usize),
+    Contested(Vec<usize>),
+    Free,
+}
+
+impl Resources {
+    pub fn new(offers: &[Arc<Offer>]) -> Self {
+        let mut all = Self::default();
+        for (index, offer) in offers.iter().enumerate() {
+            if offer.server.as_ref().is_some_and(|server| server.capabilities.resources.is_some()) {
+                all.servers.push(index);
+            }
+            let templates = offer.items(&Method::ListTemplates);
+            all.templates.extend(templates.iter().map(|item| (index, item.clone())));
+            for item in offer.items(&Method::ListResources).iter().chain(templates) {
+                for (table, key) in [(&mut all.claims, &*item.original), (&mut all.schemes, scheme(&item.original))] {
+                    let claimants = table.entry(key.into()).or_default();
+                    claimants.extend((claimants.last() != Some(&index)).then_some(index));
+                }
+            }
+        }
+        all
+    }
+
+    /// An item as callers see it.
+    pub fn listed(&self, list: &Method, item: &Item, upstream: &Upstream) -> Json {
+        match (&self.claims[&item.original][..], item.listed.to_object()) {
+            ([_, _, ..], Ok(members)) => members.with(terms(list).1, upstream.qualify(&item.original).as_str()).into(),
+            _ => item.listed.clone(),
+        }
+    }
+
+    /// What the lists say about a URI, or about a template's text.
+    pub fn claim(&self, uri: &str, upstreams: &[Arc<Upstream>]) -> Claim {
+        let mut claimants = self.claims.get(uri).cloned().unwrap_or_default();
+        if claimants.is_empty() {
+            if let Some(index) = upstreams.iter().position(|upstream| uri.starts_with(&upstream.uri_prefix)) {
+                return Claim::Owned(index, upstreams[index].uri_prefix.len());
+            }
+            let fits = |item: &Item| item.template.as_ref().is_some_and(|template| template.matches(uri));
+            // Of different templates that fit, the one with the longest fixed start is meant.
+            let fitting = self.templates.iter().rev().filter(|(_, item)| fits(item));
+            let best = fitting.max_by_key(|(_, item)| (item.original.find('{'), item.original.len()));
+            claimants = best.map(|(_, item)| self.claims[&item.original].clone()).unwrap_or_default();
+        }
+        match claimants[..] {
+            [] => Claim::Free,
+            [only] => Claim::Owned(only, 0),
+            _ => Claim::Contested(claimants),
+        }
+    }
+
+    /// The only upstream that could have a URI which no list names.
+    pub fn guess(&self, uri: &str) -> Option<usize> {
+        let candidates = self.schemes.get(scheme(uri)).unwrap_or(&self.servers);
+        candidates.first().filter(|_| candidates.len() == 1).copied()
+    }
+}
+
+fn scheme(uri: &str) -> &str {
+    uri.split(':').next().unwrap_or_default()
+}

@@ -1,0 +1,144 @@
+//! What the gateway is told to do, from `toolbus.toml` or from a client's list of servers.
+
+mod document;
+mod native;
+mod reader;
+mod server_list;
+mod target;
+mod variables;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use toolbus::toolkit::Sealer;
+use toolbus::transport::Transport;
+use toolbus::types::Root;
+use toolbus::{Error, ErrorKind, Limits, Result, Timeout, Versions};
+
+use self::document::Fault;
+use self::reader::Table;
+use crate::catalog::names;
+
+/// A gateway's settings, checked and with their variables filled in.
+pub struct Config {
+    pub(crate) listen: String,
+    pub(crate) allow_anonymous: bool,
+    pub(crate) allowed_hosts: Vec<String>,
+    pub(crate) allowed_origins: Vec<String>,
+    pub(crate) sealer: Sealer,
+    pub(crate) versions: Versions,
+    pub(crate) limits: Limits,
+    pub(crate) startup_wait: Duration,
+    pub(crate) upstreams: Vec<UpstreamConfig>,
+    warnings: Vec<String>,
+}
+
+pub(crate) struct UpstreamConfig {
+    pub name: String,
+    /// Or why the upstream cannot be used on this machine.
+    pub target: Result<Target>,
+    pub prefix: String,
+    pub isolation: Isolation,
+    pub versions: Versions,
+    pub timeout: Timeout,
+    pub connect_timeout: Duration,
+    pub refresh: Duration,
+    pub max_instances: usize,
+    pub idle_timeout: Duration,
+    pub roots: Vec<Root>,
+    pub validate: bool,
+}
+
+pub(crate) struct Target {
+    pub transport: Arc<dyn Transport>,
+    /// What the upstream was given and must not reach our log through it.
+    pub secrets: Vec<String>,
+}
+
+/// Who shares one process or session of an upstream.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Isolation {
+    Principal,
+    Tenant,
+    Shared,
+}
+
+/// What a config's text does not hold itself.
+struct Surroundings<'a> {
+    /// The folder of the file.
+    dir: &'a Path,
+    variable: &'a dyn Fn(&str) -> Option<String>,
+}
+
+impl Config {
+    /// Reads a file: a client's list of servers if it is JSON, and otherwise `toolbus.toml`.
+    /// An error names the file, the line and the fix.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let text = std::fs::read_to_string(path).map_err(|error| {
+            let advice = match error.kind() {
+                std::io::ErrorKind::InvalidData => "save it as UTF-8",
+                _ => "name a toolbus.toml, or a JSON file with `mcpServers`",
+            };
+            Error::new(ErrorKind::Setup, format!("cannot read {} ({error}); {advice}", path.display()))
+        })?;
+        Self::parse(&text, path, |name| std::env::var(name).ok())
+    }
+
+    /// Reads the text of the file at `path`. `variable` gives the value for `${NAME}`.
+    pub fn parse(text: &str, path: impl AsRef<Path>, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let (text, path) = (text.trim_start_matches('\u{feff}'), path.as_ref());
+        let file = std::path::absolute(path)?;
+        let around = Surroundings { dir: file.parent().unwrap_or(&file), variable: &variable };
+        let is_json =
+            path.extension().is_some_and(|end| end == "json" || end == "jsonc") || text.trim_start().starts_with('{');
+        let locate = |fault: Fault| fault.locate(path, text);
+        let mut warnings = Vec::new();
+        let read = |warnings: &mut Vec<Fault>| match is_json {
+            true => server_list::read(Table::root(&document::json(text)?, &around)?, warnings),
+            false => native::read(Table::root(&document::toml(text)?, &around)?),
+        };
+        let config = read(&mut warnings).map_err(|fault| Error::new(ErrorKind::Setup, locate(fault)))?;
+        Ok(Self { warnings: warnings.into_iter().map(locate).collect(), ..config })
+    }
+
+    /// What the file asks for that the gateway does not do.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn new(upstreams: Vec<UpstreamConfig>) -> Self {
+        Self {
+            listen: "127.0.0.1:8080".into(),
+            allow_anonymous: false,
+            allowed_hosts: Vec::new(),
+            allowed_origins: Vec::new(),
+            sealer: Sealer::random(),
+            versions: Versions::default(),
+            limits: Limits::default(),
+            startup_wait: Duration::from_secs(5),
+            upstreams,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+impl UpstreamConfig {
+    fn new(name: &str, target: Result<Target>) -> Self {
+        Self {
+            name: name.into(),
+            target,
+            prefix: format!("{:.1$}__", names::sanitize(name), names::MAX_PREFIX - 2),
+            isolation: Isolation::Principal,
+            versions: Versions::default(),
+            timeout: Timeout::default(),
+            connect_timeout: Duration::from_secs(60),
+            refresh: Duration::from_secs(300),
+            max_instances: 32,
+            idle_timeout: Duration::from_secs(300),
+            roots: Vec::new(),
+            validate: true,
+        }
+    }
+}
