@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use toolbus_protocol::types::*;
 use toolbus_protocol::{Method, Versions};
 
+use super::inputs::with_defaults;
 use super::{Client, Connection, Inputs};
 use crate::filter::Filters;
 use crate::transport::Transport;
@@ -118,12 +119,16 @@ impl ClientBuilder {
         self
     }
 
-    /// Answers questions to the user. The call's timeout stops while the callback runs.
+    /// Answers questions to the user. The call's timeout stops while the callback runs. Fields
+    /// that an accepted form leaves out get their defaults (SEP-1034).
     pub fn on_elicit<F>(mut self, answer: impl Fn(ElicitParams) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<ElicitResult>> + Send + 'static,
     {
-        self.0.inputs.set(Method::Elicit, answer);
+        self.0.inputs.set(Method::Elicit, move |question: ElicitParams| {
+            let (form, answering) = (question.requested_schema.clone(), answer(question));
+            async move { Ok(with_defaults(answering.await?, form)) }
+        });
         self
     }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use toolbus_protocol::types::InputRequest;
+use serde_json::Value;
+use toolbus_protocol::types::{ElicitAction, ElicitResult, InputRequest};
 use toolbus_protocol::{Json, Method};
 
 use crate::{BoxFuture, Error, ErrorKind, Result};
@@ -50,4 +51,14 @@ impl Inputs {
         };
         callback(question.params.unwrap_or(Json::EMPTY_OBJECT)).await
     }
+}
+
+pub(super) fn with_defaults(mut answer: ElicitResult, form: Option<Json>) -> ElicitResult {
+    let form: Value = form.filter(|_| answer.action == ElicitAction::Accept).and_then(|form| form.decode().ok()).unwrap_or_default();
+    for (name, field) in form["properties"].as_object().into_iter().flatten() {
+        if let Some(default) = field.get("default").filter(|default| !default.is_null()) {
+            answer.content.get_or_insert_default().entry(name).or_insert(default.clone());
+        }
+    }
+    answer
 }

@@ -1,0 +1,139 @@
+//! Runs the official conformance suite, and holds every scenario to passing without a warning.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use toolbus::serde_json::{self, Value};
+use toolbus_gateway::{Config, Gateway};
+
+const REVISIONS: [&str; 2] = ["2025-11-25", "2026-07-28"];
+
+/// Scenarios of features that toolbus does not have.
+fn is_out_of_scope(scenario: &str) -> bool {
+    scenario.starts_with("auth/") || scenario.starts_with("tasks-")
+}
+
+/// Scenarios of 2026-07-28 that a gateway cannot pass for an upstream that speaks 2025-11-25.
+const NEED_A_MODERN_UPSTREAM: &[(&str, &str)] = &[
+    ("input-required-result-basic-elicitation", "it expects the key `user_name`, and a legacy question has no key"),
+    ("input-required-result-ignore-extra-params", "it answers before it is asked, under a key that only the server knows"),
+    ("input-required-result-basic-list-roots", "a legacy upstream gets its roots from the config, not from the caller"),
+    ("input-required-result-multiple-input-requests", "one of its three questions is for the caller's roots"),
+];
+
+/// The faults of each scenario that has any.
+async fn run(leg: &str, target: [&str; 2], revision: &str) -> BTreeMap<String, Vec<String>> {
+    let peers = std::env::var("PEERS_DIR").expect("PEERS_DIR must name the folder that .ci/install filled");
+    let suite = Path::new(&peers).join("node_modules/@modelcontextprotocol/conformance/dist/index.js");
+    let results = tempfile::tempdir().unwrap();
+    let mut command = Command::new("node");
+    command.arg(&suite).arg(leg).args(target).args(["--requirements", revision, "--output-dir"]).arg(results.path());
+    let output = command.output().await.unwrap();
+
+    let (mut faults, mut passed) = (BTreeMap::new(), 0);
+    let listed = Command::new("node").arg(&suite).args(["list", "--requirements", revision]).output().await.unwrap();
+    let listed = String::from_utf8(listed.stdout).unwrap();
+    for scenario in scenarios(&listed, leg).into_iter().filter(|scenario| !is_out_of_scope(scenario)) {
+        let checks = checks(results.path(), leg, scenario);
+        let bad = checks.iter().filter(|check| check["status"] == "FAILURE" || check["status"] == "WARNING");
+        let mut bad: Vec<_> = bad.map(|check| format!("{} {}: {}", check["status"], check["id"], check["errorMessage"])).collect();
+        if !checks.iter().any(|check| check["status"] == "SUCCESS") {
+            bad.push("no check succeeded".into());
+        }
+        if bad.is_empty() {
+            passed += 1;
+        } else {
+            faults.insert(scenario.to_owned(), bad);
+        }
+    }
+    assert!(passed > 0, "{faults:#?}\n{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    println!("{leg} {revision}: {passed} scenarios pass, {} do not", faults.len());
+    faults
+}
+
+/// The scenarios of one leg in the output of `list`.
+fn scenarios<'a>(listed: &'a str, leg: &str) -> BTreeSet<&'a str> {
+    let (mut section, mut names) = (String::new(), BTreeSet::new());
+    for line in listed.lines() {
+        match line.trim().strip_prefix("- ").and_then(|entry| entry.split([' ', ':']).next()) {
+            Some(name) if section.starts_with(leg) || line.contains(&format!("[{leg}]")) => {
+                names.insert(name);
+            }
+            Some(_) => {}
+            None if !line.is_empty() => section = line.trim().to_lowercase(),
+            None => {}
+        }
+    }
+    names
+}
+
+/// A scenario's folder is named for it and for the time of its run.
+fn checks(results: &Path, leg: &str, scenario: &str) -> Vec<Value> {
+    let is_its = |path: &std::path::PathBuf| {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        [name, name.strip_prefix(&format!("{leg}-")).unwrap_or(name)].iter().any(|name| name.starts_with(&format!("{scenario}-20")))
+    };
+    let folder = std::fs::read_dir(results).unwrap().map(|entry| entry.unwrap().path()).find(is_its);
+    let text = folder.and_then(|folder| std::fs::read(folder.join("checks.json")).ok());
+    text.map_or(Vec::new(), |text| serde_json::from_slice(&text).unwrap())
+}
+
+async fn server() -> (Child, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_conformance-server"));
+    let mut child = command.args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let url = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    (child, url)
+}
+
+async fn through_gateway(settings: &str, revision: &str) -> BTreeMap<String, Vec<String>> {
+    let (_server, url) = server().await;
+    let text = format!("[upstreams.server]\nurl = {url:?}\nprefix = \"\"\n{settings}");
+    let gateway = Gateway::start(Config::parse(&text, "toolbus.toml", |_| None).unwrap());
+    let listener = gateway.bind(Some("127.0.0.1:0")).await.unwrap();
+    let url = listener.url();
+    tokio::spawn(listener.serve_until(std::future::pending()));
+    let faults = run("server", ["--url", &url], revision).await;
+    gateway.stop().await;
+    faults
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js 22 and the suite in PEERS_DIR"]
+async fn the_server_conforms() {
+    for revision in REVISIONS {
+        let (_server, url) = server().await;
+        let faults = run("server", ["--url", &url], revision).await;
+        assert!(faults.is_empty(), "{revision}: {faults:#?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js 22 and the suite in PEERS_DIR"]
+async fn the_client_conforms() {
+    for revision in REVISIONS {
+        let faults = run("client", ["--command", env!("CARGO_BIN_EXE_conformance-client")], revision).await;
+        assert!(faults.is_empty(), "{revision}: {faults:#?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js 22 and the suite in PEERS_DIR"]
+async fn the_gateway_conforms() {
+    for revision in REVISIONS {
+        let faults = through_gateway("", revision).await;
+        assert!(faults.is_empty(), "{revision}: {faults:#?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js 22 and the suite in PEERS_DIR"]
+async fn the_gateway_conforms_for_a_legacy_upstream() {
+    for (revision, excused) in REVISIONS.into_iter().zip([&[], NEED_A_MODERN_UPSTREAM]) {
+        let faults = through_gateway("versions = \"2025-11-25\"", revision).await;
+        let excused: BTreeSet<_> = excused.iter().map(|(scenario, _reason)| *scenario).collect();
+        assert_eq!(faults.keys().map(String::as_str).collect::<BTreeSet<_>>(), excused, "{revision}: {faults:#?}");
+    }
+}
