@@ -46,14 +46,7 @@ fn free_function(kind: Kind, options: TokenStream, item: TokenStream) -> TokenSt
         };
         let name = function.sig.ident.clone();
         let definition = definition::of(kind, options.into(), &function.attrs, &mut function.sig, false)?;
-        Ok(quote! {
-            ::toolbus::__glue::inventory::submit! {
-                ::toolbus::__glue::Filed {
-                    function: || ::std::any::Any::type_id(&#name),
-                    define: || ::std::boxed::Box::new(#definition),
-                }
-            }
-        })
+        Ok(quote!(::toolbus::__glue::file!(#name, #definition);))
     })
 }
 

@@ -119,7 +119,7 @@ fn owned(ty: &Type) -> Result<(TokenStream, TokenStream)> {
         Type::ImplTrait(_) => return Err(Error::new_spanned(ty, "a schema needs a concrete type, such as `String`")),
         other => (quote!(#other), quote!()),
     };
-    match owned.to_string().contains('&') {
+    match owned.to_string().replace(' ', "").replace("&'static", "").contains('&') {
         true => Err(Error::new_spanned(
             ty,
             "only the whole type can be borrowed; write `Option<String>` for `Option<&str>`",

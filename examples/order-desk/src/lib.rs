@@ -71,7 +71,9 @@ impl Desk {
 
     fn update(&self, id: &str, change: impl FnOnce(&mut Order) -> Result<()>) -> Result<Order> {
         let mut orders = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let order = orders.get_mut(id).ok_or_else(|| Error::msg(format!("there is no order {id:?}; ids look like \"A-1001\"")))?;
+        let order = orders
+            .get_mut(id)
+            .ok_or_else(|| Error::msg(format!("there is no order {id:?}; ids look like \"A-1001\"")))?;
         change(order)?;
         Ok(order.clone())
     }

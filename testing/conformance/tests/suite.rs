@@ -19,7 +19,10 @@ fn is_out_of_scope(scenario: &str) -> bool {
 /// Scenarios of 2026-07-28 that a gateway cannot pass for an upstream that speaks 2025-11-25.
 const NEED_A_MODERN_UPSTREAM: &[(&str, &str)] = &[
     ("input-required-result-basic-elicitation", "it expects the key `user_name`, and a legacy question has no key"),
-    ("input-required-result-ignore-extra-params", "it answers before it is asked, under a key that only the server knows"),
+    (
+        "input-required-result-ignore-extra-params",
+        "it answers before it is asked, under a key that only the server knows",
+    ),
     ("input-required-result-basic-list-roots", "a legacy upstream gets its roots from the config, not from the caller"),
     ("input-required-result-multiple-input-requests", "one of its three questions is for the caller's roots"),
 ];
@@ -39,7 +42,8 @@ async fn run(leg: &str, target: [&str; 2], revision: &str) -> BTreeMap<String, V
     for scenario in scenarios(&listed, leg).into_iter().filter(|scenario| !is_out_of_scope(scenario)) {
         let checks = checks(results.path(), leg, scenario);
         let bad = checks.iter().filter(|check| check["status"] == "FAILURE" || check["status"] == "WARNING");
-        let mut bad: Vec<_> = bad.map(|check| format!("{} {}: {}", check["status"], check["id"], check["errorMessage"])).collect();
+        let mut bad: Vec<_> =
+            bad.map(|check| format!("{} {}: {}", check["status"], check["id"], check["errorMessage"])).collect();
         if !checks.iter().any(|check| check["status"] == "SUCCESS") {
             bad.push("no check succeeded".into());
         }
@@ -49,7 +53,12 @@ async fn run(leg: &str, target: [&str; 2], revision: &str) -> BTreeMap<String, V
             faults.insert(scenario.to_owned(), bad);
         }
     }
-    assert!(passed > 0, "{faults:#?}\n{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(
+        passed > 0,
+        "{faults:#?}\n{}{}",
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
     println!("{leg} {revision}: {passed} scenarios pass, {} do not", faults.len());
     faults
 }
@@ -74,7 +83,9 @@ fn scenarios<'a>(listed: &'a str, leg: &str) -> BTreeSet<&'a str> {
 fn checks(results: &Path, leg: &str, scenario: &str) -> Vec<Value> {
     let is_its = |path: &std::path::PathBuf| {
         let name = path.file_name().unwrap().to_str().unwrap();
-        [name, name.strip_prefix(&format!("{leg}-")).unwrap_or(name)].iter().any(|name| name.starts_with(&format!("{scenario}-20")))
+        [name, name.strip_prefix(&format!("{leg}-")).unwrap_or(name)]
+            .iter()
+            .any(|name| name.starts_with(&format!("{scenario}-20")))
     };
     let folder = std::fs::read_dir(results).unwrap().map(|entry| entry.unwrap().path()).find(is_its);
     let text = folder.and_then(|folder| std::fs::read(folder.join("checks.json")).ok());
@@ -83,7 +94,8 @@ fn checks(results: &Path, leg: &str, scenario: &str) -> Vec<Value> {
 
 async fn server() -> (Child, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_conformance-server"));
-    let mut child = command.args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut child =
+        command.args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let url = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     (child, url)
 }

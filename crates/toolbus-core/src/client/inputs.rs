@@ -54,7 +54,8 @@ impl Inputs {
 }
 
 pub(super) fn with_defaults(mut answer: ElicitResult, form: Option<Json>) -> ElicitResult {
-    let form: Value = form.filter(|_| answer.action == ElicitAction::Accept).and_then(|form| form.decode().ok()).unwrap_or_default();
+    let form: Value =
+        form.filter(|_| answer.action == ElicitAction::Accept).and_then(|form| form.decode().ok()).unwrap_or_default();
     for (name, field) in form["properties"].as_object().into_iter().flatten() {
         if let Some(default) = field.get("default").filter(|default| !default.is_null()) {
             answer.content.get_or_insert_default().entry(name).or_insert(default.clone());

@@ -2,7 +2,6 @@
 
 use std::error::Error as StdError;
 
-pub use inventory;
 use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned};
 use serde::{Serialize, forward_to_deserialize_any};
@@ -10,8 +9,9 @@ use serde_json::Value;
 pub use serde_json::json;
 use toolbus_protocol::types::Map;
 
-pub use super::items::Filed;
+pub use super::filing::Filed;
 use super::{FromCall, Function, Invocation, Signature};
+pub use crate::__file as file;
 use crate::{Error, ErrorKind, Result};
 
 /// A parameter's name on the wire, and its default.

@@ -1,12 +1,13 @@
 //! A set of declarations that are registered together.
 
-use std::any::{Any, TypeId, type_name};
+use std::any::type_name;
 use std::sync::Arc;
 
 use serde::Serialize;
 use toolbus_protocol::Payload;
 use toolbus_protocol::types::{CompleteResult, Completion};
 
+use super::filing::Filed;
 use super::function::Callable;
 use super::{Amendment, Function, PromptDef, ResourceDef, ToolDef};
 use crate::{Error, ErrorKind, Result};
@@ -147,12 +148,9 @@ impl<D> Definition<D, Built> for D {
     }
 }
 
-/// Every function item has a type of its own, under which its attribute has filed its definition.
-/// That leaves the function itself an ordinary one, which tests and other tools can call.
 impl<D: 'static, F: Copy + 'static> Definition<D, Attributed> for F {
     fn define(self) -> Result<D> {
-        let filed = inventory::iter::<Filed>().filter(|filed| (filed.function)() == TypeId::of::<F>());
-        filed.into_iter().find_map(|filed| (filed.define)().downcast().ok()).map(|found| *found).ok_or_else(|| {
+        Filed::find::<F, D>().ok_or_else(|| {
             let kind = type_name::<D>().rsplit("::").next().unwrap_or_default().replace("Def", "").to_lowercase();
             Error::new(
                 ErrorKind::Setup,
@@ -161,12 +159,3 @@ impl<D: 'static, F: Copy + 'static> Definition<D, Attributed> for F {
         })
     }
 }
-
-/// What an attribute files for a free function.
-#[doc(hidden)]
-pub struct Filed {
-    pub function: fn() -> TypeId,
-    pub define: fn() -> Box<dyn Any>,
-}
-
-inventory::collect!(Filed);

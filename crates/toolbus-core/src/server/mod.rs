@@ -6,6 +6,7 @@ mod builder;
 mod definition;
 mod dispatch;
 mod extract;
+mod filing;
 mod function;
 #[doc(hidden)]
 pub mod glue;

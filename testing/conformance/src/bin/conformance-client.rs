@@ -23,9 +23,12 @@ struct Planned {
 #[tokio::main]
 async fn main() -> Result<()> {
     let url = std::env::args().skip(1).next_back().ok_or_else(|| Error::msg("usage: conformance-client URL"))?;
-    let plan = std::env::var("MCP_CONFORMANCE_CONTEXT").map_or(Ok(Plan::default()), |text| serde_json::from_str(&text))?;
+    let plan =
+        std::env::var("MCP_CONFORMANCE_CONTEXT").map_or(Ok(Plan::default()), |text| serde_json::from_str(&text))?;
     let client = Client::builder("conformance-client", env!("CARGO_PKG_VERSION"))
-        .on_elicit(|question| async move { Ok(ElicitResult::accept(json!(fill(question.requested_schema.as_ref(), &[])?))) })
+        .on_elicit(
+            |question| async move { Ok(ElicitResult::accept(json!(fill(question.requested_schema.as_ref(), &[])?))) },
+        )
         .on_sample(|_| async { Ok(SampleResult::assistant("none", "Hello.")) })
         .roots([])
         .connect(Http::new(&url))

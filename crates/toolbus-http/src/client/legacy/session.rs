@@ -69,6 +69,10 @@ impl Session {
         if !self.is_expired(&rejection) && !wants_stateless {
             return self.remote.error(rejection, false);
         }
+        self.lose()
+    }
+
+    fn lose(&self) -> Error {
         let error =
             Error::new(ErrorKind::Unavailable, format!("the session with {} has ended", self.remote.agent.origin));
         self.remote.fail(error.clone());
@@ -176,12 +180,12 @@ impl Session {
                 }
                 Ok(response) if !matches!(response.status().as_u16(), 408 | 409 | 429 | 500..) => {
                     let rejection = self.remote.rejection(response).await;
-                    // Frameworks answer 404 to a method that has no route.
-                    if has_worked && self.is_expired(&rejection) {
-                        return drop(self.error(rejection));
-                    }
-                    if position.last_id.take().is_none() {
+                    // Even a 404 may only mean that a framework has no route for GET.
+                    if !has_worked {
                         return tracing::debug!(status = %rejection.status, "the server offers no GET stream");
+                    }
+                    if self.is_expired(&rejection) || position.last_id.take().is_none() {
+                        return drop(self.lose());
                     }
                 }
                 _ => {}

@@ -78,7 +78,8 @@ impl Asking {
     #[tool]
     async fn test_elicitation_sep1330_enums(ask: Ask) -> Result<String> {
         let plain = json!({ "type": "string", "enum": ["option1", "option2", "option3"] });
-        let titled: Value = (1..=3).map(|n| json!({ "const": format!("value{n}"), "title": format!("Choice {n}") })).collect();
+        let titled: Value =
+            (1..=3).map(|n| json!({ "const": format!("value{n}"), "title": format!("Choice {n}") })).collect();
         let properties = json!({
             "untitledSingle": plain,
             "titledSingle": { "type": "string", "oneOf": titled },
@@ -132,7 +133,10 @@ impl Asking {
     #[tool]
     async fn test_input_required_result_multi_round(ask: Ask) -> Result<String> {
         let name = name(&ask, "step1").await?;
-        Ok(format!("{name}: {}", fields(&ask.named("step2"), "What is your favorite color?", "string", &["color"]).await?))
+        Ok(format!(
+            "{name}: {}",
+            fields(&ask.named("step2"), "What is your favorite color?", "string", &["color"]).await?
+        ))
     }
 
     /// Ask the model if the client has one, and otherwise the user.

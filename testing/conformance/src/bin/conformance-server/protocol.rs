@@ -60,7 +60,9 @@ impl Protocol {
     /// Add a prompt.
     #[tool]
     async fn test_trigger_prompt_change(&self, server: ServerHandle) -> Result<()> {
-        server.add(Items::new().prompt(PromptDef::new(&self.next_name(), || async { Ok("Hello.") }).description("Greet.")))
+        server.add(
+            Items::new().prompt(PromptDef::new(&self.next_name(), || async { Ok("Hello.") }).description("Greet.")),
+        )
     }
 
     fn next_name(&self) -> String {
@@ -87,5 +89,7 @@ pub fn rich_schema() -> ToolDef {
         "else": needs("email"),
         "additionalProperties": false,
     });
-    ToolDef::new("json_schema_2020_12_tool", || async { Ok("Valid.") }).description("Check a contact.").input_schema(schema)
+    ToolDef::new("json_schema_2020_12_tool", || async { Ok("Valid.") })
+        .description("Check a contact.")
+        .input_schema(schema)
 }

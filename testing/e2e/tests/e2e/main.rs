@@ -1,0 +1,8 @@
+//! Tests over real transports and processes. Names such as `s9_` and `g4_` group the tests of one
+//! kind of fault; `docs/testing.md` lists them.
+#![cfg(unix)]
+
+mod gateway;
+mod sdk;
+mod support;
+mod transports;

@@ -1,0 +1,6 @@
+//! What the compiler says about a misused attribute.
+
+#[test]
+fn a_misuse_says_what_to_write_instead() {
+    trybuild::TestCases::new().compile_fail("tests/misuse/*.rs");
+}

@@ -1,0 +1,5 @@
+mod http_client;
+mod http_server;
+mod negotiation;
+mod sessions;
+mod stdio;
