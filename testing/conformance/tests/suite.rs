@@ -29,8 +29,8 @@ const NEED_A_MODERN_UPSTREAM: &[(&str, &str)] = &[
 
 /// The faults of each scenario that has any.
 async fn run(leg: &str, target: [&str; 2], revision: &str) -> BTreeMap<String, Vec<String>> {
-    let peers = std::env::var("PEERS_DIR").expect("PEERS_DIR must name the folder that .ci/install filled");
-    let suite = Path::new(&peers).join("node_modules/@modelcontextprotocol/conformance/dist/index.js");
+    let suite = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../peers/node_modules/@modelcontextprotocol/conformance/dist/index.js");
     let results = tempfile::tempdir().unwrap();
     let mut command = Command::new("node");
     command.arg(&suite).arg(leg).args(target).args(["--requirements", revision, "--output-dir"]).arg(results.path());
@@ -113,7 +113,7 @@ async fn through_gateway(settings: &str, revision: &str) -> BTreeMap<String, Vec
 }
 
 #[tokio::test]
-#[ignore = "needs Node.js 22 and the suite in PEERS_DIR"]
+#[ignore = "needs Node.js 22, with the packages that .ci/install brings"]
 async fn the_server_conforms() {
     for revision in REVISIONS {
         let (_server, url) = server().await;
@@ -123,7 +123,7 @@ async fn the_server_conforms() {
 }
 
 #[tokio::test]
-#[ignore = "needs Node.js 22 and the suite in PEERS_DIR"]
+#[ignore = "needs Node.js 22, with the packages that .ci/install brings"]
 async fn the_client_conforms() {
     for revision in REVISIONS {
         let faults = run("client", ["--command", env!("CARGO_BIN_EXE_conformance-client")], revision).await;
@@ -132,7 +132,7 @@ async fn the_client_conforms() {
 }
 
 #[tokio::test]
-#[ignore = "needs Node.js 22 and the suite in PEERS_DIR"]
+#[ignore = "needs Node.js 22, with the packages that .ci/install brings"]
 async fn the_gateway_conforms() {
     for revision in REVISIONS {
         let faults = through_gateway("", revision).await;
@@ -141,7 +141,7 @@ async fn the_gateway_conforms() {
 }
 
 #[tokio::test]
-#[ignore = "needs Node.js 22 and the suite in PEERS_DIR"]
+#[ignore = "needs Node.js 22, with the packages that .ci/install brings"]
 async fn the_gateway_conforms_for_a_legacy_upstream() {
     for (revision, excused) in REVISIONS.into_iter().zip([&[], NEED_A_MODERN_UPSTREAM]) {
         let faults = through_gateway("versions = \"2025-11-25\"", revision).await;

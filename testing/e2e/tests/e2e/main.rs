@@ -2,7 +2,11 @@
 //! kind of fault; `docs/testing.md` lists them.
 #![cfg(unix)]
 
+mod docs;
 mod gateway;
+mod interop;
+mod rules;
+mod schema;
 mod sdk;
 mod support;
 mod transports;

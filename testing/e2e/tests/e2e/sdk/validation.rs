@@ -46,7 +46,12 @@ async fn s5_each_bad_path_says_what_was_expected_and_what_came() {
         let client = test_client(Server::new("test", "1.0.0").tool(plan), era).await;
         let result = client.call_tool("plan", json!({ "tags": ["a", 7], "limits": { "x": -1 } })).await.unwrap();
         assert!(result.failed());
-        assert_eq!(result.text(), "");
+        let faults = [
+            "count: expected integer, but it is missing",
+            "limits.x: expected at least 0, got -1",
+            "tags[1]: expected string, got 7",
+        ];
+        assert_eq!(result.text(), format!("invalid arguments for \"plan\":\n- {}", faults.join("\n- ")));
     }
 }
 
@@ -64,7 +69,7 @@ async fn both_drafts_are_understood() {
 #[tokio::test]
 async fn a_ref_never_leaves_the_document_and_a_schema_is_bounded() {
     let (server, (_dir, path)) = (mock::mock(|_| None).await, file("schema.json", "{}"));
-    let deep = (0..100).fold(json!({}), |inner, _| json!({ "not": inner }));
+    let deep = (0..300).fold(json!({}), |inner, _| json!({ "not": inner }));
     for property in [json!({ "$ref": server.url }), json!({ "$ref": format!("file://{path}") }), deep] {
         let fault = checked(json!({ "type": "object", "properties": { "p": property } })).build().await.err().unwrap();
         says(fault, &["does not compile"]);

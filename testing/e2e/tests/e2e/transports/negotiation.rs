@@ -20,10 +20,11 @@ async fn the_newest_shared_revision_is_spoken_or_both_offers_are_named() {
             for outcome in outcomes {
                 match ours.iter().find(|revision| theirs.contains(*revision)) {
                     Some(shared) => assert_eq!(outcome.unwrap().revision(), shared),
-                    None => says(
-                        outcome.err().unwrap(),
-                        &[&ours.to_string(), theirs.iter().next().unwrap().as_str(), "`versions`"],
-                    ),
+                    None => {
+                        let message = format!("{:#}", outcome.err().unwrap());
+                        says(&message, &[&format!("allows {ours}"), "`versions`"]);
+                        assert!(theirs.iter().any(|revision| message.contains(revision.as_str())), "{message}");
+                    }
                 }
             }
         }
