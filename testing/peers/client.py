@@ -56,7 +56,9 @@ async def main():
     async with Client(server, mode=mode, elicitation_callback=answer, message_handler=notice) as client:
         assert (client.protocol_version == "2026-07-28") == (mode == "auto")
         for step in json.loads(steps):
-            print(json.dumps(await run(client, step), default=lambda model: model.model_dump(mode="json", by_alias=True)))
+            print(
+                json.dumps(await run(client, step), default=lambda model: model.model_dump(mode="json", by_alias=True))
+            )
 
 
 asyncio.run(main())

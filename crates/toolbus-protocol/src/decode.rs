@@ -10,6 +10,7 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::object::{Key, Members, repeated};
+use crate::scan::nests_deeper;
 use crate::{Json, Message, Method, Payload, RequestId, RpcError};
 
 /// What one line or one HTTP body holds.
@@ -57,7 +58,7 @@ impl Packet {
             let why = format!("a batch holds 1 to {} messages, not {count}", Self::MAX_BATCH);
             return Err(Malformed::unread(b"", b"", why));
         }
-        let elements = Json(text).to_array().map_err(|error| not_json(&error))?;
+        let elements = Json(text.slice_ref(text.trim())).to_array().map_err(|error| not_json(&error))?;
         Ok(Self::Batch(elements.iter().map(|element| parse_message(&element.0)).collect()))
     }
 }
@@ -177,32 +178,4 @@ impl<'de> Visitor<'de> for EnvelopeVisitor<'de, '_> {
         }
         Ok(found)
     }
-}
-
-/// serde_json skips raw values without counting their depth, so it is counted here.
-fn nests_deeper(text: &[u8], limit: usize) -> bool {
-    if memchr::memchr2_iter(b'{', b'[', text).count() <= limit {
-        return false;
-    }
-    let (mut depth, mut at) = (0usize, 0);
-    while let Some(byte) = text.get(at) {
-        at += 1;
-        match byte {
-            b'{' | b'[' if depth == limit => return true,
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth = depth.saturating_sub(1),
-            b'"' => loop {
-                let Some(offset) = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) else {
-                    return false;
-                };
-                at += offset + 1;
-                if text[at - 1] == b'"' {
-                    break;
-                }
-                at += 1;
-            },
-            _ => {}
-        }
-    }
-    false
 }

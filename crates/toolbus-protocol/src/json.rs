@@ -9,7 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::Object;
+use crate::object::write_string;
+use crate::{Object, scan};
 
 /// One valid JSON value, as its sender wrote it.
 ///
@@ -73,8 +74,10 @@ impl Json {
 
     /// Splits an array into its elements.
     pub fn to_array(&self) -> serde_json::Result<Vec<Json>> {
-        let elements: Vec<&RawValue> = self.decode()?;
-        Ok(elements.iter().map(|raw| Self(self.0.slice_ref(raw.get()))).collect())
+        match self.0.starts_with('[') {
+            true => Ok(scan::parts(&self.0).map(|element| Self(self.0.slice_ref(element))).collect()),
+            false => Err(serde::de::Error::custom("expected an array")),
+        }
     }
 }
 
@@ -95,7 +98,9 @@ impl From<Value> for Json {
 /// Makes a JSON string. To read JSON text, use [`str::parse`].
 impl From<&str> for Json {
     fn from(content: &str) -> Self {
-        Self::encode(content).expect("every string serializes")
+        let mut text = String::with_capacity(content.len() + 2);
+        write_string(&mut text, content);
+        Self(text.into())
     }
 }
 

@@ -13,6 +13,7 @@ mod method;
 mod object;
 mod revision;
 mod rpc_error;
+mod scan;
 pub mod types;
 
 pub use decode::{Malformed, Packet};

@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, MapAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::Json;
+use crate::{Json, scan};
 
 const META: &str = "_meta";
 const RESULT_TYPE: &str = "resultType";
@@ -25,9 +25,21 @@ impl Object {
     }
 
     pub(crate) fn parse(source: &ByteString) -> serde_json::Result<Self> {
-        let mut reader = serde_json::Deserializer::from_str(source);
-        let seed = Members { source, split_meta: false };
-        Ok(reader.deserialize_map(seed)?.fields)
+        if !source.starts_with('{') {
+            return Err(de::Error::custom("expected an object"));
+        }
+        let (mut parts, mut members) = (scan::parts(source), Vec::new());
+        while let (Some(key), Some(value)) = (parts.next(), parts.next()) {
+            let key = match key.contains('\\') {
+                true => serde_json::from_str::<String>(key)?.into(),
+                false => source.slice_ref(&key[1..key.len() - 1]),
+            };
+            members.push((key, Json(source.slice_ref(value))));
+        }
+        match first_repeat(&members) {
+            Some(key) => Err(repeated(key)),
+            None => Ok(Self(members)),
+        }
     }
 
     /// The value of a member.
@@ -111,7 +123,7 @@ pub(crate) fn write_string(out: &mut String, content: &str) {
     // A fold, unlike `any`, compiles to vector instructions.
     let escapes = |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\');
     if content.bytes().fold(false, escapes) {
-        out.push_str(Json::from(content).text());
+        out.push_str(&serde_json::to_string(content).expect("every string serializes"));
     } else {
         out.push('"');
         out.push_str(content);

@@ -5,3 +5,14 @@ mod sample;
 
 pub use recorder::{WIRE_LOG_DIR, logged, record};
 pub use sample::sample;
+
+/// Compiles and runs the Rust snippets of the README and the guides.
+#[cfg(doctest)]
+mod snippets {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/servers.md")]
+    struct Servers;
+    #[doc = include_str!("../../../docs/clients.md")]
+    struct Clients;
+}

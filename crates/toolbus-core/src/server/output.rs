@@ -42,13 +42,14 @@ pub trait ToolOutput<M>: Sized {
     fn into_result(self, structured: bool) -> Result<Payload>;
 }
 
-impl<T: Serialize + JsonSchema> ToolOutput<Data> for T {
+impl<T: Serialize + JsonSchema + 'static> ToolOutput<Data> for T {
     fn schema() -> Option<Json> {
         output_schema::<T>()
     }
 
     fn into_result(self, structured: bool) -> Result<Payload> {
-        let data = Json::encode(&self)?;
+        let text = (&self as &dyn Any).downcast_ref::<String>();
+        let data = text.map_or_else(|| Json::encode(&self), |text| Ok(text.as_str().into()))?;
         let is_text = data.text().starts_with('"');
         let text = if is_text { data.clone() } else { data.text().into() };
         let block = Object::new().with("type", "text").with("text", text);
