@@ -7,8 +7,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use toolbus::Result;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use toolbus::telemetry::Telemetry;
 
 /// One MCP endpoint in front of many servers.
 #[derive(Parser)]
@@ -16,9 +15,12 @@ use tracing_subscriber::prelude::*;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// What to log: a level, or a list such as "warn,toolbus::stderr=info"
-    #[arg(long, global = true, env = "TOOLBUS_LOG", default_value = "info", value_name = "FILTER")]
-    log: Targets,
+    /// What to log: "info" adds three events for each call; "warn,toolbus::stderr=info" is a list
+    #[arg(long, global = true, env = "TOOLBUS_LOG", default_value = "info,toolbus::call=off", value_name = "FILTER")]
+    log: String,
+    /// How to write the log
+    #[arg(long, global = true, env = "TOOLBUS_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    log_format: String,
 }
 
 #[derive(Subcommand)]
@@ -30,28 +32,28 @@ enum Command {
 /// Runs the command that the process's arguments name.
 #[doc(hidden)]
 pub fn run() -> ExitCode {
-    let Arguments { command, log } = Arguments::parse();
-    let layer =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    // A program that embeds the command may have a subscriber of its own.
-    let _ = tracing_subscriber::registry().with(layer).with(log).try_init();
-    match execute(command) {
+    let Arguments { command, log, log_format } = Arguments::parse();
+    let telemetry = Telemetry::new("toolbus").filter(&log).json(log_format == "json");
+    match telemetry.install().and_then(|_flushed_at_the_end| execute(command, log_format == "json")) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            say(&format!("error: {error:#}\n"));
+            match log_format == "json" && tracing::enabled!(tracing::Level::ERROR) {
+                true => tracing::error!("{error:#}"),
+                false => say(&format!("error: {error:#}\n")),
+            }
             ExitCode::FAILURE
         }
     }
 }
 
-fn execute(command: Command) -> Result<()> {
+fn execute(command: Command, is_log_json: bool) -> Result<()> {
     let mut runtime = match std::thread::available_parallelism().map_or(1, usize::from) {
         1 => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
     let runtime = runtime.enable_all().build()?;
     let outcome = match command {
-        Command::Serve(serve) => runtime.block_on(serve.run()),
+        Command::Serve(serve) => runtime.block_on(serve.run(is_log_json)),
     };
     // A name lookup or a write that hangs must not hold up the exit.
     runtime.shutdown_timeout(std::time::Duration::from_millis(100));

@@ -26,18 +26,19 @@ pub(crate) struct Serve {
 }
 
 impl Serve {
-    pub async fn run(self) -> Result<()> {
+    /// A log in JSON is for a program, which gets no text besides it.
+    pub async fn run(self, is_log_json: bool) -> Result<()> {
         let config = Config::load(&self.file)?;
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         // Signals are caught before any child starts, so that none is left behind.
         let signal = termination()?;
         let gateway = Gateway::start(config);
-        let outcome = self.serve(&gateway, signal).await;
+        let outcome = self.serve(&gateway, signal, is_log_json).await;
         gateway.stop().await;
         outcome
     }
 
-    async fn serve(&self, gateway: &Gateway, signal: impl Future<Output = ()>) -> Result<()> {
+    async fn serve(&self, gateway: &Gateway, signal: impl Future<Output = ()>, is_log_json: bool) -> Result<()> {
         let listener = if self.stdio { None } else { Some(gateway.bind(self.listen.as_deref()).await?) };
         let (place, entry) = match &listener {
             Some(listener) => (listener.url(), json!({ "type": "http", "url": listener.url() })),
@@ -46,7 +47,12 @@ impl Serve {
                 ("stdio".into(), json!({ "command": "toolbus", "args": ["serve", file.to_string_lossy(), "--stdio"] }))
             }
         };
-        say(&format!("toolbus {} is serving on {place}\n", env!("CARGO_PKG_VERSION")));
+        let serving = format!("toolbus {} is serving on {place}", env!("CARGO_PKG_VERSION"));
+        if is_log_json {
+            tracing::info!("{serving}")
+        } else {
+            say(&format!("{serving}\n"))
+        }
         let serving = async {
             match listener {
                 Some(listener) => listener.serve().await,
@@ -58,7 +64,11 @@ impl Serve {
                 signal.await;
                 gateway.endpoint().shutdown().begin();
             };
-            tokio::join!(stop, announce(gateway, entry));
+            tokio::join!(stop, async {
+                if !is_log_json {
+                    announce(gateway, entry).await
+                }
+            });
             std::future::pending().await
         };
         tokio::select! {

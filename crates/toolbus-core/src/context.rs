@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use toolbus_protocol::types::{ClientCapabilities, Implementation, LogLevel, LogMessage};
-use toolbus_protocol::{Json, Message, Method, Payload};
+use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision};
 
-use crate::Sink;
+use crate::{Sink, Snapshot};
 
 /// A verified caller.
 ///
@@ -48,7 +48,10 @@ impl Principal {
 #[derive(Clone, Default)]
 pub struct Context {
     pub(crate) sink: Sink,
-    pub(crate) principal: Option<Principal>,
+    pub(crate) snapshot: Snapshot,
+    pub(crate) arrival: Option<Arrival>,
+    /// The span of the request that is being sent, if anything records it.
+    pub(crate) span: Option<tracing::Span>,
     pub(crate) client_info: Option<Json>,
     pub(crate) capabilities: Option<Json>,
     pub(crate) log_level: Option<LogLevel>,
@@ -57,10 +60,35 @@ pub struct Context {
     pub(crate) mirrored: bool,
 }
 
+/// How and when a request came in.
+#[derive(Clone)]
+pub(crate) struct Arrival {
+    pub revision: Revision,
+    pub id: RequestId,
+    pub at: tokio::time::Instant,
+}
+
+/// The context for a request of one's own, which carries this trace, budget and baggage.
+impl From<Snapshot> for Context {
+    fn from(snapshot: Snapshot) -> Self {
+        Self { snapshot, ..Self::default() }
+    }
+}
+
 impl Context {
     /// The verified caller. `None` is the anonymous one.
     pub fn principal(&self) -> Option<&Principal> {
-        self.principal.as_ref()
+        self.snapshot.principal()
+    }
+
+    /// The trace, tenant, time budget and baggage.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// The same, for a filter to change before it sends the request on.
+    pub fn snapshot_mut(&mut self) -> &mut Snapshot {
+        &mut self.snapshot
     }
 
     /// Who the client program says it is.
@@ -121,6 +149,6 @@ impl Context {
 /// Leaves out the headers, which hold credentials.
 impl std::fmt::Debug for Context {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Context").field("principal", &self.principal).finish_non_exhaustive()
+        f.debug_struct("Context").field("principal", &self.principal()).finish_non_exhaustive()
     }
 }

@@ -4,61 +4,21 @@ use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
 use toolbus_protocol::types::ClientCapabilities;
 use toolbus_protocol::{Json, Method, RpcError};
 
+use crate::ErrorKind;
+
+/// In an error's `data`: the request did not run, and may be sent again after this long.
+const RETRY_AFTER: &str = "toolbus/retryAfterMs";
+
 type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// A result whose error is an [`Error`] unless stated.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// What kind of thing went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// A tool failed and says why. The model reads it as an `isError` result.
-    Failed,
-    /// An error from elsewhere that `?` converted. The model reads it as it does `Failed`.
-    Unexpected,
-    /// A tool's arguments do not fit its schema. The model reads it as an `isError` result.
-    InvalidArguments,
-    /// The user said no to a question, or dismissed it. The model reads it as an `isError` result.
-    Declined,
-    /// The message is not a valid request.
-    InvalidRequest,
-    /// There is no such method.
-    MethodNotFound,
-    /// The params do not fit the method, or name a tool or prompt that does not exist.
-    InvalidParams,
-    /// There is no such resource.
-    ResourceNotFound,
-    /// An HTTP header is missing or disagrees with the body.
-    HeaderMismatch,
-    /// The client cannot be asked what the request needs.
-    MissingCapability,
-    /// The two sides share no revision.
-    UnsupportedVersion,
-    /// The server wants credentials, or refuses the ones that it got.
-    Unauthorized,
-    /// A limit was reached, and the request did not run.
-    Limit,
-    /// No answer came in time. The request may have run.
-    Timeout,
-    /// The request was withdrawn.
-    Cancelled,
-    /// The server could not be reached. The request was never sent.
-    Unavailable,
-    /// The connection failed after the request was sent. It may have run.
-    Disconnected,
-    /// The peer sent something that the protocol does not allow.
-    Protocol,
-    /// A server or client is set up wrongly.
-    Setup,
-    /// A fault in the peer or in this program.
-    Internal,
-}
 
 /// An error of a tool, a server, a client or a transport.
 ///
@@ -86,13 +46,14 @@ struct Inner {
     cause: Option<Arc<dyn StdError + Send + Sync>>,
     data: Option<Json>,
     remote_code: Option<i64>,
+    retry_after: Option<Duration>,
 }
 
 impl Error {
     /// An error with a message that says what failed, why, and what to do.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = Some(message.into());
-        Self(Arc::new(Inner { kind, message, cause: None, data: None, remote_code: None }))
+        Self(Arc::new(Inner { kind, message, cause: None, data: None, remote_code: None, retry_after: None }))
     }
 
     /// A tool's failure, with a message meant for the model.
@@ -119,7 +80,7 @@ impl Error {
             Ok(ours) => ours.0,
             Err(cause) => {
                 let (kind, cause) = (ErrorKind::Unexpected, Some(cause.into()));
-                Self(Arc::new(Inner { kind, message: None, cause, data: None, remote_code: None }))
+                Self(Arc::new(Inner { kind, message: None, cause, data: None, remote_code: None, retry_after: None }))
             }
         }
     }
@@ -128,6 +89,14 @@ impl Error {
     pub fn resource_not_found(uri: &str) -> Self {
         Self::new(ErrorKind::ResourceNotFound, format!("there is no resource at {uri:?}"))
             .with_data(json!({ "uri": uri }))
+    }
+
+    /// Refuses a request that has not run, and says when to try again.
+    pub fn overloaded(why: &str, retry_after: Duration) -> Self {
+        let millis = u64::try_from(retry_after.as_millis()).unwrap_or(u64::MAX).max(1);
+        let error =
+            Self::new(ErrorKind::Overloaded, format!("{why}; try again in {:?}", Duration::from_millis(millis)));
+        error.with_data(json!({ RETRY_AFTER: millis })).with_retry_after(retry_after)
     }
 
     /// There is no such method.
@@ -168,6 +137,18 @@ impl Error {
     /// The JSON-RPC code, if a peer sent this error.
     pub fn remote_code(&self) -> Option<i64> {
         self.0.remote_code
+    }
+
+    /// How long the server asked us to wait, in a refusal or in `Retry-After`.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// Sets [`Error::retry_after`].
+    #[must_use]
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        Arc::make_mut(&mut self.0).retry_after = Some(wait.min(Duration::from_secs(86_400)));
+        self
     }
 
     /// The JSON-RPC `data`.
@@ -228,11 +209,14 @@ impl Error {
 
     /// An error that a peer sent.
     pub fn from_rpc(error: RpcError) -> Self {
-        let names_uri = || error.data.as_ref().and_then(|d| d.to_object().ok()).is_some_and(|d| d.get("uri").is_some());
+        let details = error.data.as_ref().and_then(|data| data.to_object().ok()).unwrap_or_default();
+        let retry_after = details.get(RETRY_AFTER).and_then(|millis| millis.decode::<u32>().ok());
+        let retry_after = retry_after.map(|millis| Duration::from_millis(millis.into()));
         let kind = match error.code {
+            _ if retry_after.is_some() => ErrorKind::Overloaded,
             RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST => ErrorKind::InvalidRequest,
             RpcError::METHOD_NOT_FOUND => ErrorKind::MethodNotFound,
-            RpcError::INVALID_PARAMS if names_uri() => ErrorKind::ResourceNotFound,
+            RpcError::INVALID_PARAMS if details.get("uri").is_some() => ErrorKind::ResourceNotFound,
             RpcError::INVALID_PARAMS => ErrorKind::InvalidParams,
             RpcError::HEADER_MISMATCH => ErrorKind::HeaderMismatch,
             RpcError::MISSING_CAPABILITY => ErrorKind::MissingCapability,
@@ -240,7 +224,7 @@ impl Error {
             _ => ErrorKind::Internal,
         };
         let RpcError { code, message, data } = error;
-        Self(Arc::new(Inner { kind, message: Some(message), cause: None, data, remote_code: Some(code) }))
+        Self(Arc::new(Inner { kind, message: Some(message), cause: None, data, remote_code: Some(code), retry_after }))
     }
 
     fn source(&self) -> Option<&(dyn StdError + 'static)> {

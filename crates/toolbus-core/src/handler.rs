@@ -52,12 +52,23 @@ pub struct Request {
     pub context: Context,
     /// The arguments that an HTTP transport repeats in headers when it sends this call.
     pub param_headers: ParamHeaders,
+    /// More headers that Streamable HTTP sends with this request. The transport's own go first.
+    pub headers: Option<Arc<http::HeaderMap>>,
+    /// Whether running it twice is harmless, so that it may be sent again after a broken connection.
+    pub idempotent: bool,
 }
 
 impl Request {
     /// A request.
     pub fn new(method: Method, params: impl Into<Payload>, context: Context) -> Self {
-        Self { method, params: params.into(), context, param_headers: ParamHeaders::default() }
+        Self {
+            method,
+            params: params.into(),
+            context,
+            param_headers: ParamHeaders::default(),
+            headers: None,
+            idempotent: false,
+        }
     }
 
     /// The name of the tool or prompt, or the URI of the resource.

@@ -80,9 +80,17 @@ struct Listeners {
 
 impl Hub {
     /// Tells the subscriptions that asked for this change. It never waits for them.
+    /// Watching `file:///a` covers `file:///a/b`.
     pub fn publish(&self, change: &Change) {
+        let mut covering = vec![change.clone()];
+        if let Change::Resource(uri) = change {
+            let ends = uri.match_indices('/').take(64).flat_map(|(at, _)| [at, at + 1]);
+            covering.extend(ends.map(|end| Change::Resource(uri[..end].into())));
+        }
         let listeners = self.0.lock();
-        listeners.all.values().filter(|(wanted, _)| wanted.contains(change)).for_each(|(_, sink)| change.send_to(sink));
+        let interested =
+            listeners.all.values().filter(|(wanted, _)| covering.iter().any(|change| wanted.contains(change)));
+        interested.for_each(|(_, sink)| change.send_to(sink));
     }
 
     /// Serves a subscription: acknowledges `granted` at once, and then reports those changes

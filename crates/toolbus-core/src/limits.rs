@@ -13,10 +13,12 @@ use crate::{Error, ErrorKind};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The size of one message, in or out. 32 MiB.
+    /// The size of one message that is received, or that a client sends. 32 MiB.
     pub max_message_bytes: usize,
     /// How deep a message's JSON nests. 128.
     pub max_depth: usize,
+    /// The size of a request's baggage. 4 KiB.
+    pub max_baggage_bytes: usize,
     /// How often one call may ask for input. 16.
     pub max_rounds: usize,
     /// Calls running at once on one stdio connection or in one legacy session. 1,024.
@@ -44,6 +46,7 @@ impl Default for Limits {
         Self {
             max_message_bytes: 32 << 20,
             max_depth: 128,
+            max_baggage_bytes: 4 << 10,
             max_rounds: 16,
             max_calls: 1024,
             max_sessions: 10_000,
@@ -74,6 +77,6 @@ impl Limits {
     pub(crate) fn too_many_rounds(&self) -> Error {
         let limit = self.max_rounds;
         let message = format!("the call still asks for input after {limit} rounds; ask less, or raise `max_rounds`");
-        Error::new(ErrorKind::Limit, message)
+        Error::new(ErrorKind::Cancelled, message)
     }
 }

@@ -2,14 +2,15 @@
 
 use futures_util::future::try_join_all;
 use toolbus_protocol::types::{InputRequest, InputRequired};
-use toolbus_protocol::{Json, Object, Payload};
+use toolbus_protocol::{Json, Object, Payload, meta};
 
+use crate::propagation::Trace;
 use crate::{Backoff, Error, ErrorKind, Handler, Limits, Request, Result};
 
 /// Calls `handler` until its result is not `input_required`.
 pub(crate) async fn complete<F: Future<Output = Result<Json>>>(
     handler: &dyn Handler,
-    first: Request,
+    mut first: Request,
     limits: &Limits,
     answer: impl Fn(InputRequest) -> F,
 ) -> Result<Payload> {
@@ -17,6 +18,11 @@ pub(crate) async fn complete<F: Future<Output = Result<Json>>>(
         return handler.call(first).await;
     }
     let mut result = handler.call(first.clone()).await?;
+    if result.is_input_required() && first.context.snapshot.trace.is_none() {
+        // The first round started the trace, and the others join it.
+        first.context.snapshot.trace =
+            result.meta.get_str(meta::TRACEPARENT).and_then(|parent| Trace::parse(&parent, None));
+    }
     let mut pause = Backoff::default();
     let mut rounds = 0;
     while result.is_input_required() {
@@ -37,13 +43,16 @@ pub(crate) async fn complete<F: Future<Output = Result<Json>>>(
                 // The server sheds load or is not ready. An instant retry would use up the rounds.
                 tokio::time::sleep(pause.after(Default::default()).min(std::time::Duration::from_secs(1))).await;
             } else {
-                let answers = try_join_all(questions.into_iter().map(&answer)).await?;
+                let answers = tokio::select! {
+                    answers = try_join_all(questions.into_iter().map(&answer)) => answers?,
+                    () = first.context.sink.hurried() => Vec::new(),
+                };
                 let answers = keys.into_iter().zip(answers).fold(Object::new(), |all, (key, one)| all.with(key, one));
                 retry.params.fields.set("inputResponses", answers);
             }
             Ok(retry)
         };
-        let retry = retry.await.inspect_err(|_| first.context.sink.abandon())?;
+        let retry = first.context.snapshot.bound(retry).await.inspect_err(|_| first.context.sink.abandon())?;
         result = handler.call(retry).await?;
     }
     Ok(result)

@@ -37,6 +37,8 @@ struct State {
     withdrawn: bool,
     /// Nobody wants the work done any more.
     cancelled: bool,
+    /// The questions of the last round need no answer any more.
+    hurried: bool,
     renewed: Option<Instant>,
     holds: usize,
     released: Option<Instant>,
@@ -140,6 +142,16 @@ impl Sink {
     /// Tells work that outlived a round, such as a parked call, that no retry will come.
     pub(crate) fn abandon(&self) {
         self.update(|state| state.cancelled = true);
+    }
+
+    /// Tells whoever is asking the last round's questions to stop, and to retry without answers.
+    pub(crate) fn hurry(&self) {
+        self.update(|state| state.hurried = true);
+    }
+
+    pub(crate) async fn hurried(&self) {
+        self.until(|state| state.hurried).await;
+        self.0.state.lock().hurried = false;
     }
 
     /// Cancels the request, and ends its [`Call`](crate::Call) without a result.

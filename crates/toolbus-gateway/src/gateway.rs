@@ -11,6 +11,7 @@ use toolbus::{Error, ErrorKind, Result};
 use crate::Config;
 use crate::catalog::Catalog;
 use crate::links::Links;
+use crate::metrics::Metrics;
 use crate::router::Router;
 use crate::upstream::{Status, Upstream, supervisor};
 
@@ -33,13 +34,22 @@ impl Gateway {
         let catalog = Arc::new(Catalog::new(upstreams.collect(), config.limits.clone()));
         let supervisors = (0..catalog.upstreams.len()).map(|index| supervisor::run(catalog.clone(), index)).collect();
         let patient_until = Instant::now() + config.startup_wait;
-        let router = Router { catalog: catalog.clone(), links: Links::new(), sealer: config.sealer, patient_until };
+        let metrics = Arc::new(Metrics::new());
+        let router = Router {
+            catalog: catalog.clone(),
+            metrics: metrics.clone(),
+            links: Links::new(),
+            sealer: config.sealer,
+            patient_until,
+        };
         let endpoint = Endpoint::new(&catalog.info, Arc::new(router), config.versions, config.limits);
 
         let (watched, shutdown) = (catalog.clone(), endpoint.shutdown().clone());
         let is_ready =
             move || !shutdown.has_begun() && !watched.upstreams.iter().any(|upstream| upstream.status().is_starting());
         let http = HttpServer::new(&endpoint).health("/healthz", || true).health("/readyz", is_ready);
+        let measured = catalog.clone();
+        let http = http.metrics(move |open_streams| metrics.render(&measured.upstreams, open_streams));
         let http = config.allowed_hosts.iter().fold(http, |http, host| http.allow_host(host));
         let http = config.allowed_origins.iter().fold(http, |http, origin| http.allow_origin(origin));
         Self {

@@ -13,6 +13,7 @@ mod catalog;
 mod config;
 mod gateway;
 mod links;
+mod metrics;
 mod router;
 mod subscriptions;
 mod upstream;

@@ -10,13 +10,13 @@ use toolbus::{BoxFuture, Error, ErrorKind, Handler, Method, Payload, Principal, 
 
 use crate::catalog::{Catalog, Item};
 use crate::links::{self, Links, Uris};
+use crate::metrics::Metrics;
 use crate::subscriptions;
-
-/// The gateway has no route for this extension's methods, so no upstream may be told to use it.
-const TASKS: &str = "io.modelcontextprotocol/tasks";
+use crate::upstream::Upstream;
 
 pub(crate) struct Router {
     pub catalog: Arc<Catalog>,
+    pub metrics: Arc<Metrics>,
     pub links: Links,
     pub sealer: Sealer,
     /// Until then, what depends on the whole catalog waits for upstreams that are still starting.
@@ -26,7 +26,8 @@ pub(crate) struct Router {
 impl Handler for Router {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
         match request.method {
-            Method::CallTool | Method::GetPrompt => Box::pin(self.named(request)),
+            Method::CallTool => Box::pin(self.named("tools/call", request)),
+            Method::GetPrompt => Box::pin(self.named("prompts/get", request)),
             Method::ReadResource => Box::pin(self.read(request)),
             Method::Complete => Box::pin(self.complete(request)),
             Method::Listen => Box::pin(async move {
@@ -45,8 +46,13 @@ impl Router {
 
     /// Many clients list only once, so they should not see half a catalog.
     async fn started(&self) {
+        self.settled(|_| true).await;
+    }
+
+    async fn settled(&self, matters: impl Fn(&Upstream) -> bool) {
         if Instant::now() < self.patient_until {
-            let settled = join_all(self.catalog.upstreams.iter().map(|upstream| upstream.settled()));
+            let upstreams = self.catalog.upstreams.iter().filter(|upstream| matters(upstream));
+            let settled = join_all(upstreams.map(|upstream| upstream.settled()).collect::<Vec<_>>());
             let _ = Box::pin(tokio::time::timeout_at(self.patient_until, settled)).await;
         }
     }
@@ -61,25 +67,34 @@ impl Router {
     }
 
     async fn find(&self, is_tool: bool, name: &str) -> Result<(usize, Arc<Item>)> {
-        let look = || {
-            let snapshot = self.catalog.snapshot.load();
-            let (noun, routes) = if is_tool { ("tool", &snapshot.tools) } else { ("prompt", &snapshot.prompts) };
-            routes.get(name).cloned().ok_or_else(|| Error::unknown_name(noun, name, routes.keys().map(String::as_str)))
-        };
-        match look() {
-            Err(_) if Instant::now() < self.patient_until => {
-                self.started().await;
-                look()
+        // Any upstream whose prefix fits may turn out to have the name, or the first claim to it.
+        let may_have_it = |upstream: &Upstream| name.starts_with(&upstream.config.prefix);
+        self.settled(may_have_it).await;
+        let snapshot = self.catalog.snapshot.load();
+        let (noun, routes) = if is_tool { ("tool", &snapshot.tools) } else { ("prompt", &snapshot.prompts) };
+        routes.get(name).cloned().ok_or_else(|| {
+            let error = Error::unknown_name(noun, name, routes.keys().map(|name| &**name));
+            match self.catalog.upstreams.iter().find(|upstream| may_have_it(upstream) && !upstream.status().is_up()) {
+                Some(upstream) => {
+                    error.context(format!("{upstream} is not up, and may have it (the gateway's log has the details)"))
+                }
+                None => error,
             }
-            found => found,
-        }
+        })
     }
 
-    async fn named(&self, request: Request) -> Result<Payload> {
-        let (index, item) = self.find(request.method == Method::CallTool, &request.require_target()?).await?;
+    async fn named(&self, method: &'static str, mut request: Request) -> Result<Payload> {
+        let is_tool = request.method == Method::CallTool;
+        let (index, item) = match async { self.find(is_tool, &request.require_target()?).await }.await {
+            Ok(found) => found,
+            Err(error) => return self.metrics.begin(method, None, None, &request).end(Err(error)),
+        };
+        let upstream = &self.catalog.upstreams[index];
+        let measure = self.metrics.begin(method, Some(upstream), is_tool.then_some(&item.exposed), &request);
         let caller = request.context.principal().cloned();
-        let forward = |request| self.forward(index, &item.original, request);
-        let mut result = item.contract.enforce(request, forward).await?;
+        request.idempotent = item.idempotent;
+        let forward = |request| self.forward(upstream, &item.entry.id, request);
+        let mut result = measure.end(item.entry.contract.enforce(request, forward).await)?;
         self.uris(caller.as_ref()).rewrite(index, &mut result);
         Ok(result)
     }
@@ -88,33 +103,43 @@ impl Router {
         self.started().await;
         let (caller, uri) = (request.context.principal().cloned(), request.require_target()?.into_owned());
         let uris = self.uris(caller.as_ref());
-        let (index, original) = uris.inward(&uri)?;
-        let mut result = self.forward(index, original, request).await.map_err(|error| match error.kind() {
-            ErrorKind::ResourceNotFound => Error::resource_not_found(&uri),
-            _ => error,
-        })?;
-        links::rewrite(&mut result, &|part| match part == original {
-            true => (original != uri).then(|| uri.clone()),
-            false => uris.outward(index, part),
-        });
-        Ok(result)
+        let route = uris.inward(&uri);
+        let upstream = route.as_ref().ok().map(|(index, _)| &*self.catalog.upstreams[*index]);
+        let measure = self.metrics.begin("resources/read", upstream, None, &request);
+        let reading = async {
+            let (index, original) = route?;
+            let outcome = self.forward(&self.catalog.upstreams[index], original, request).await;
+            let mut result = outcome.map_err(|error| match error.kind() {
+                ErrorKind::ResourceNotFound => Error::resource_not_found(&uri),
+                _ => error,
+            })?;
+            links::rewrite(&mut result, &|part| match part == original {
+                true => (original != uri).then(|| uri.clone()),
+                false => uris.outward(index, part),
+            });
+            Ok(result)
+        };
+        measure.end(reading.await)
     }
 
     /// Sends a request that may ask for input to the item that the upstream knows as `original`.
     ///
     /// To the upstream all callers are one, so its state is sealed again, for this caller alone.
-    async fn forward(&self, index: usize, original: &str, mut request: Request) -> Result<Payload> {
+    async fn forward(&self, upstream: &Upstream, original: &str, mut request: Request) -> Result<Payload> {
         if let Some(token) = request.take_state()? {
-            let state = self.sealer.open(&Sealer::binding(&request), &token)?;
-            request.params.fields.set("requestState", &*String::from_utf8_lossy(&state));
+            let content = self.sealer.open(&Sealer::binding(&request), &token)?;
+            let state = content.strip_prefix(upstream.uri_prefix.as_bytes()).ok_or_else(|| {
+                let message = "the `requestState` is from another upstream; make the call again without it";
+                Error::new(ErrorKind::InvalidParams, message)
+            })?;
+            request.params.fields.set("requestState", &*String::from_utf8_lossy(state));
         }
         let mut sent = request.clone();
-        sent.context.hide_extension(TASKS);
         sent.params.fields.set(request.method.target_key().unwrap_or("name"), original);
-        let mut result = self.catalog.upstreams[index].send(sent).await?;
+        let mut result = upstream.send(sent).await?;
         if let Some(state) = result.fields.get_str("requestState").filter(|_| result.is_input_required()) {
-            let token =
-                self.sealer.seal(&Sealer::binding(&request), self.catalog.limits.input_timeout, state.as_bytes());
+            let (lifetime, content) = (self.catalog.limits.input_timeout, upstream.qualify(&state));
+            let token = self.sealer.seal(&Sealer::binding(&request), lifetime, content.as_bytes());
             result.fields.set("requestState", token.as_str());
         }
         Ok(result)
@@ -127,7 +152,7 @@ impl Router {
         let index = match (text("type").as_deref(), text("name"), text("uri")) {
             (Some("ref/prompt"), Some(name), _) => {
                 let (index, item) = self.find(false, &name).await?;
-                reference.set("name", &*item.original);
+                reference.set("name", &*item.entry.id);
                 index
             }
             (Some("ref/resource"), _, Some(template)) => {
@@ -142,14 +167,15 @@ impl Router {
             }
         };
         request.params.fields.set("ref", reference);
-        let offer = self.catalog.snapshot.load().offers[index].clone();
+        let (offer, upstream) = (self.catalog.snapshot.load().offers[index].clone(), &self.catalog.upstreams[index]);
         let nothing = || Ok(Payload::encode(&json!({ "completion": { "values": [] } }))?);
         if offer.server.as_ref().is_none_or(|server| server.capabilities.completions.is_none()) {
             return nothing();
         }
-        match self.catalog.upstreams[index].send(request).await {
+        let measure = self.metrics.begin("completion/complete", Some(upstream), None, &request);
+        measure.end(match upstream.send(request).await {
             Err(error) if error.kind() == ErrorKind::MethodNotFound => nothing(),
             outcome => outcome,
-        }
+        })
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use http_body_util::BodyExt;
 
-/// How long a body that has begun may pause.
-const STALL: Duration = Duration::from_secs(75);
+/// How long a peer may pause in sending a body, or in reading one.
+pub(crate) const STALL: Duration = Duration::from_secs(75);
 /// The most that is set aside on the word of `Content-Length` alone.
 const TRUSTED: usize = 1 << 20;
 

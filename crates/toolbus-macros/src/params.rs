@@ -44,13 +44,23 @@ pub(crate) struct Param {
 pub(crate) fn take_attributes(param: &mut PatType) -> Vec<Attribute> {
     param
         .attrs
-        .extract_if(.., |attribute| attribute.path().is_ident("doc") || attribute.path().is_ident("arg"))
+        .extract_if(.., |attribute| {
+            ["doc", "arg", "serde", "schemars"].iter().any(|name| attribute.path().is_ident(name))
+        })
         .collect()
 }
 
 impl Param {
     pub fn new(param: &PatType, attributes: &[Attribute]) -> Result<Self> {
         let mut name = name_in(&param.pat).unwrap_or_default();
+        if let Some(foreign) =
+            attributes.iter().find(|attribute| !["doc", "arg"].iter().any(|name| attribute.path().is_ident(name)))
+        {
+            return Err(Error::new_spanned(
+                foreign,
+                "on a parameter, write `#[arg(…)]`, as in `#[arg(default, rename = \"…\", maximum = 9)]`",
+            ));
+        }
         let (ty, borrow) = owned(&param.ty)?;
         let mut default = quote!(::std::option::Option::None);
         let mut keywords: Vec<_> =

@@ -67,6 +67,11 @@ impl Json {
         self.0 == "null"
     }
 
+    /// Whether arrays and objects nest more than `limit` deep.
+    pub fn nests_deeper(&self, limit: usize) -> bool {
+        scan::nests_deeper(self.0.as_bytes(), limit)
+    }
+
     /// Splits an object into its members. Fails on any other value, and on a repeated key.
     pub fn to_object(&self) -> serde_json::Result<Object> {
         Object::parse(&self.0)

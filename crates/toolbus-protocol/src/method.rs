@@ -84,6 +84,17 @@ impl Method {
         }
     }
 
+    /// For a method that lists: the noun for an item, and the member that identifies one.
+    pub fn list_terms(&self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::ListTools => Some(("tool", "name")),
+            Self::ListPrompts => Some(("prompt", "name")),
+            Self::ListResources => Some(("resource", "uri")),
+            Self::ListTemplates => Some(("resource template", "uriTemplate")),
+            _ => None,
+        }
+    }
+
     /// Whether the result carries `ttlMs` and `cacheScope`.
     pub fn is_cacheable(&self) -> bool {
         self.list_key().is_some() || matches!(self, Self::Discover | Self::ReadResource)

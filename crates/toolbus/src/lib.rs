@@ -22,16 +22,19 @@
 //! | Test one | [`testing`] |
 //! | Call one | [`Client`](client::Client), [`transport`] |
 //! | Wrap requests on either side | [`Filter`] |
+//! | Pass a trace and a time budget on | [`Snapshot`] |
 //! | Write a proxy or a transport | [`Handler`], [`toolkit`] |
 //!
 //! The features `http-server`, `http-client` and `file-provider` are on by default. A server on
-//! stdio needs none of them.
+//! stdio needs none of them. `telemetry` sets up logs, and `otlp` adds the export of traces.
 
 mod attributes;
 #[cfg(feature = "file-provider")]
 mod file_provider;
 #[cfg(feature = "http-server")]
 mod serve_http;
+#[cfg(feature = "telemetry")]
+pub mod telemetry;
 pub mod testing;
 
 pub use attributes::*;
@@ -40,7 +43,8 @@ pub use serde_json;
 #[doc(hidden)]
 pub use toolbus_core::server::glue as __glue;
 pub use toolbus_core::{
-    BoxFuture, Change, Context, Error, ErrorKind, Filter, Handler, Limits, Next, Principal, Request, Result, Timeout,
+    BoxFuture, Breaker, Change, Concurrency, Context, Error, ErrorKind, Filter, Handler, Limits, Next, Principal,
+    Request, Result, Retry, Snapshot, Timeout,
 };
 pub use toolbus_protocol::{Json, Method, Object, Payload, Revision, UnknownRevision, Versions, types};
 
@@ -91,10 +95,12 @@ pub mod transport {
 
 /// The parts that gateways and new transports are made of.
 pub mod toolkit {
-    pub use toolbus_core::client::{Connection, Listing, Resubscribe, list_all};
+    pub use toolbus_core::client::{Catalog, Connection, Entry, List, Resubscribe};
     pub use toolbus_core::edge::{Ending, Exchange, Frame, Origin, Peer};
     pub use toolbus_core::mirror::ParamHeaders;
     pub use toolbus_core::transport::{Driver, Inbox, Wire};
-    pub use toolbus_core::{Backoff, Binding, Call, Contract, Event, Hub, Pages, Sealer, Sink, UriTemplate};
+    pub use toolbus_core::{
+        Backoff, Binding, Call, Contract, Event, Hub, Outbound, Pages, Sealer, Sink, UriTemplate, outcome_name,
+    };
     pub use toolbus_protocol::{Malformed, Message, Packet, RequestId, RpcError, meta};
 }

@@ -33,15 +33,15 @@ use crate::client::{Client, ClientBuilder};
 use crate::server::Server;
 use crate::transport::{Memory, Transport};
 use crate::types::*;
-use crate::{Error, ErrorKind, Result, Revision};
+use crate::{Error, ErrorKind, Next, Result, Revision};
 
 /// The newest revision with a handshake, and the newest without.
 pub const ERAS: [Revision; 2] = [Revision::V2025_11_25, Revision::LATEST];
 
 /// A [`Client`] that answers from a script, and records what it is asked and told.
 ///
-/// Answers are used in the order in which they were added. A question that finds none fails its
-/// call with a message that quotes it.
+/// Answers are used in the order in which they were added. A question that finds none makes its
+/// call return an `Err` that quotes it.
 pub struct TestClient {
     client: Client,
     script: Arc<Mutex<Script>>,
@@ -54,6 +54,15 @@ struct Script {
     questions: Vec<ElicitParams>,
     sample_requests: Vec<SampleParams>,
     logs: Vec<LogMessage>,
+    unscripted: Option<Error>,
+}
+
+impl Script {
+    fn lacks(&mut self, what: &str) -> Error {
+        self.unscripted
+            .insert(Error::new(ErrorKind::Setup, format!("the test has scripted no answer to {what}")))
+            .clone()
+    }
 }
 
 impl TestClient {
@@ -69,22 +78,30 @@ impl TestClient {
         let script = Arc::new(Mutex::new(Script::default()));
         let (asked, sampled, told) = (script.clone(), script.clone(), script.clone());
         let options = |names: &[&str]| Map::from_iter(names.iter().map(|name| (name.to_string(), json!({}))));
-        let unscripted =
-            |what: String| Error::new(ErrorKind::Setup, format!("the test has scripted no answer to {what}"));
+        let checked = script.clone();
         let builder = builder
             .capabilities(
                 ClientCapabilities::new().elicitation(options(&["form", "url"])).sampling(options(&["tools"])),
             )
             .on_elicit(move |question| {
                 let mut script = asked.lock();
-                let answer = script.answers.pop_front().ok_or_else(|| unscripted(format!("{:?}", question.message)));
+                let answer = script.answers.pop_front().ok_or_else(|| script.lacks(&format!("{:?}", question.message)));
                 script.questions.push(question);
                 ready(answer)
             })
             .on_sample(move |request| {
                 let mut script = sampled.lock();
                 script.sample_requests.push(request);
-                ready(script.samples.pop_front().ok_or_else(|| unscripted("a request to the model".into())))
+                ready(script.samples.pop_front().ok_or_else(|| script.lacks("a request to the model")))
+            })
+            // A legacy server would turn the error into the tool's, and a test could pass on that.
+            .filter(move |request, next: Next| {
+                let script = checked.clone();
+                async move {
+                    script.lock().unscripted = None;
+                    let outcome = next.run(request).await;
+                    script.lock().unscripted.take().map_or(outcome, Err)
+                }
             })
             .on_log(LogLevel::Debug, move |message| told.lock().logs.push(message));
         Ok(Self { client: builder.connect(transport).await?, script })

@@ -11,7 +11,7 @@ use super::inputs::with_defaults;
 use super::{Client, Connection, Inputs};
 use crate::filter::Filters;
 use crate::transport::Transport;
-use crate::{Error, ErrorKind, Filter, Limits, Result, Timeout};
+use crate::{Error, ErrorKind, Filter, Limits, Result, Retry, Timeout};
 
 pub(crate) type LogCallback = Arc<dyn Fn(LogMessage) + Send + Sync>;
 
@@ -21,6 +21,9 @@ pub(crate) struct Settings {
     pub versions: Versions,
     pub limits: Limits,
     pub timeout: Timeout,
+    pub retry: Retry,
+    pub refresh: Duration,
+    pub validate: bool,
     pub probe_timeout: Duration,
     pub connect_timeout: Duration,
     pub declared: ClientCapabilities,
@@ -70,6 +73,9 @@ impl ClientBuilder {
             versions: Versions::default(),
             limits: Limits::default(),
             timeout: Timeout::default(),
+            retry: Retry::default(),
+            refresh: Duration::from_secs(300),
+            validate: false,
             probe_timeout: Duration::from_secs(3),
             connect_timeout: Duration::from_secs(60),
             declared: ClientCapabilities::new(),
@@ -97,6 +103,25 @@ impl ClientBuilder {
     /// Sets each call's timeout. The default is 60 s, renewed by progress, up to 10 min.
     pub fn timeout(mut self, timeout: Timeout) -> Self {
         self.0.timeout = timeout;
+        self
+    }
+
+    /// Sets how often a request is sent again where that is safe. The default is twice.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.0.retry = retry;
+        self
+    }
+
+    /// Sets how long a list is kept that has no `ttlMs`. The default is 5 min.
+    pub fn refresh(mut self, refresh: Duration) -> Self {
+        self.0.refresh = refresh;
+        self
+    }
+
+    /// Checks a tool's arguments before they are sent, and its structured result, as a server
+    /// does. Bad arguments give an `isError` result. It is off by default.
+    pub fn validate(mut self, validate: bool) -> Self {
+        self.0.validate = validate;
         self
     }
 
@@ -155,7 +180,7 @@ impl ClientBuilder {
     }
 
     /// Wraps every request that the [`Client`] sends, in each of its rounds. Of all the filters,
-    /// the first one added is the outermost. The timeout is outside them all.
+    /// the first one added is the outermost. The timeout is outside them all, and retries are inside.
     pub fn filter(mut self, filter: impl Filter) -> Self {
         self.0.filters.add(None, None, filter);
         self

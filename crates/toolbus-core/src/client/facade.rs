@@ -1,19 +1,17 @@
 //! The typed client.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 use toolbus_protocol::types::*;
 use toolbus_protocol::{Json, Method, Object, Payload, Revision};
 
-use super::{ClientBuilder, Connection, Pending, Resubscribe, Settings, Subscription, list_all};
-use crate::mirror::ParamHeaders;
+use super::tools::Declared;
+use super::{Catalog, ClientBuilder, Connection, Pending, Resubscribe, Settings, Subscription};
 use crate::transport::Transport;
-use crate::{BoxFuture, Call, Context, Error, ErrorKind, Filter, Handler, Next, Request, Result, Timeout, rounds};
+use crate::{Call, Context, Error, ErrorKind, Filter, Next, Outbound, Request, Result, Snapshot, Timeout, rounds};
 
 /// A connection to one server, of any revision. Clones share it.
 ///
@@ -35,8 +33,7 @@ struct Inner {
     /// As they were when the client connected.
     revision: Revision,
     server: DiscoverResult,
-    /// From the last list of tools.
-    param_headers: ArcSwap<HashMap<String, ParamHeaders>>,
+    catalog: Catalog,
     closed: CancellationToken,
 }
 
@@ -49,10 +46,16 @@ impl Client {
     pub(super) async fn connect(settings: Settings, transport: Arc<dyn Transport>) -> Result<Self> {
         let connection = Arc::new(Connection::new(settings, transport));
         let link = connection.link().await?;
-        let chain = connection.settings().filters.around(connection.clone());
+        let Settings { filters, retry, timeout, limits, refresh, validate, .. } = connection.settings().clone();
+        let name = link.server.server_info().map_or("unnamed".into(), |info| format!("{:.64}", info.name));
+        let sending = Next::new(connection.clone()).behind(Arc::new(Outbound::to(&name))).behind(Arc::new(retry));
+        let listing = filters.around(sending.clone().into_handler()).behind(Arc::new(timeout)).into_handler();
+        let catalog = Catalog::new(&format!("the server {name:?}"), listing, limits, refresh, validate);
+        catalog.expect(&link.server.capabilities);
+        let chain = filters
+            .around(sending.behind(Arc::new(Declared { catalog: catalog.clone(), validate, retry })).into_handler());
         let (revision, server) = (link.revision, link.server.clone());
-        let (param_headers, closed) = Default::default();
-        Ok(Self(Arc::new(Inner { connection, chain, revision, server, param_headers, closed })))
+        Ok(Self(Arc::new(Inner { connection, chain, revision, server, catalog, closed: CancellationToken::new() })))
     }
 
     /// The revision that is spoken.
@@ -66,20 +69,11 @@ impl Client {
     }
 
     /// Lists the tools, through all pages. A malformed one is left out with a warning.
+    ///
+    /// Each list is kept for as long as the server's hints allow; see [`Catalog`]. If it cannot be
+    /// read again, the old one is returned with a warning.
     pub async fn list_tools(&self) -> Result<Vec<Tool>> {
-        let mut tools: Vec<Tool> = self.list(Method::ListTools).await?;
-        if self.0.connection.is_stateless() {
-            let mut headers = HashMap::new();
-            tools.retain(|tool| match ParamHeaders::from_schema(&tool.input_schema) {
-                Ok(found) => headers.insert(tool.name.clone(), found).is_none(),
-                Err(error) => {
-                    tracing::warn!(tool = tool.name, "left out a tool: {error}");
-                    false
-                }
-            });
-            self.0.param_headers.store(Arc::new(headers));
-        }
-        Ok(tools)
+        self.list(Method::ListTools).await
     }
 
     /// Lists the prompts, through all pages.
@@ -98,12 +92,13 @@ impl Client {
     }
 
     async fn list<T: DeserializeOwned>(&self, method: Method) -> Result<Vec<T>> {
-        let fetch = |params| Pending::<()>::new(self, method.clone(), Ok(params)).raw();
-        let listing = list_all(&method, &self.settings().limits, fetch).await?;
-        let decode = |item: &Json| {
-            item.decode().inspect_err(|error| tracing::warn!("left out an item of `{method}`: {error}")).ok()
-        };
-        Ok(listing.items.iter().filter_map(decode).collect())
+        let (catalog, caller) = (&self.0.catalog, Snapshot::current());
+        let list = caller.bound(catalog.fresh(&method, &caller)).await.or_else(|error| {
+            let kept = catalog.kept(&method, &caller).ok_or_else(|| error.clone())?;
+            tracing::warn!(error = format!("{error:#}"), "`{method}` failed, so the old list is used");
+            Ok::<_, Error>(kept)
+        })?;
+        list.entries().iter().map(|entry| Ok(entry.declared.decode()?)).collect()
     }
 
     /// Calls a tool. `arguments` is anything that serializes to an object, or `()` for none.
@@ -141,7 +136,7 @@ impl Client {
             closed.run_until_cancelled(Resubscribe.call(request, chain)).await.unwrap_or_else(|| Ok(Payload::default()))
         });
         let granted = self.settings().timeout.run(&Default::default(), call.acknowledged()).await?;
-        Ok(Subscription { call, granted })
+        Ok(Subscription { call, granted, catalog: self.0.catalog.clone() })
     }
 
     /// Ends the session, or stops the server's process, and waits until that is done. Dropping
@@ -155,45 +150,17 @@ impl Client {
         self.0.connection.settings()
     }
 
-    pub(super) fn context(&self) -> Context {
-        Context { log_level: self.settings().log.as_ref().map(|(level, _)| level.clone()), ..Context::default() }
+    pub(super) fn context(&self, snapshot: Snapshot) -> Context {
+        Context { log_level: self.settings().log.as_ref().map(|(level, _)| level.clone()), ..snapshot.into() }
     }
 
     /// Runs a request through all its rounds. Each round has the whole timeout.
     pub(super) async fn send(&self, request: Request, timeout: Timeout) -> Result<Payload> {
-        let (settings, round) = (self.settings(), Round { client: self.clone(), timeout });
-        rounds::complete(&round, request, &settings.limits, |question| settings.inputs.answer(question)).await
-    }
-}
-
-struct Round {
-    client: Client,
-    timeout: Timeout,
-}
-
-impl Round {
-    async fn once(&self, mut request: Request) -> Result<Payload> {
-        let inner = &self.client.0;
-        if request.method == Method::CallTool {
-            let headers = request.target().and_then(|name| inner.param_headers.load().get(&*name).cloned());
-            request.param_headers = headers.unwrap_or_default();
-        }
-        self.timeout.run(&request.context.sink.clone(), inner.chain.run(request)).await
-    }
-}
-
-impl Handler for Round {
-    fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
-        Box::pin(async move {
-            match self.once(request.clone()).await {
-                // The tool's schema says which headers it needs, and we may not have seen it yet.
-                Err(error) if error.kind() == ErrorKind::HeaderMismatch && request.method == Method::CallTool => {
-                    Box::pin(self.client.list_tools()).await?;
-                    self.once(request).await
-                }
-                outcome => outcome,
-            }
-        })
+        let (settings, round) = (self.settings(), self.0.chain.clone().behind(Arc::new(timeout)).into_handler());
+        let snapshot = request.context.snapshot.clone();
+        snapshot
+            .bound(rounds::complete(&*round, request, &settings.limits, |question| settings.inputs.answer(question)))
+            .await
     }
 }
 

@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use toolbus_protocol::types::{LogLevel, LogMessage};
-use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, meta};
+use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, RpcError, meta};
 
 use super::Settings;
 use crate::legacy::{Question, Questions};
 use crate::transport::Wire;
-use crate::{Change, Context, Hub, Limits, Request};
+use crate::{Change, Context, Error, Hub, Limits, Request};
 
 /// A request that has been sent and not yet answered.
 pub(crate) struct InFlight {
@@ -19,6 +19,8 @@ pub(crate) struct InFlight {
     /// Where the server's questions go, if the call relays them.
     pub questions: Option<mpsc::Sender<Question>>,
     pub asked: usize,
+    /// Each of its unanswered questions holds a clone.
+    pub unanswered: Arc<()>,
 }
 
 /// Takes a server's notifications and requests to the call, subscription or callback that they
@@ -55,6 +57,15 @@ impl Inbox {
     /// Hides the secrets that the server was given, in text that it wrote.
     pub fn redact(&self, text: &str) -> String {
         self.settings.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+    }
+
+    /// An error that the server sent, with the secrets hidden.
+    pub fn error(&self, mut error: RpcError) -> Error {
+        if !self.settings.secrets.is_empty() {
+            error.message = self.redact(&error.message);
+            error.data = error.data.and_then(|data| self.redact(data.text()).parse().ok());
+        }
+        Error::from_rpc(error)
     }
 
     pub(crate) fn speak(&self, revision: Revision) {
@@ -95,7 +106,9 @@ impl Inbox {
             let call = match named.iter().flatten().next() {
                 Some(name) => calls.get(&number(name)?),
                 None if method == Method::Log && !self.settings.shared => {
-                    calls.values().rev().find(|call| call.request.method.target_key().is_some())
+                    // With several calls running, a guess could show one caller what is another's.
+                    let mut running = calls.values().filter(|call| call.request.method.target_key().is_some());
+                    running.next().filter(|_| running.next().is_none())
                 }
                 None => None,
             };

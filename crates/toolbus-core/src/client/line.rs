@@ -35,7 +35,10 @@ impl Line {
         questions: Option<mpsc::Sender<Question>>,
     ) -> Result<Payload> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        self.inbox.calls.lock().insert(id, InFlight { request: request.clone(), questions, asked: 0 });
+        self.inbox
+            .calls
+            .lock()
+            .insert(id, InFlight { request: request.clone(), questions, asked: 0, unanswered: Arc::default() });
         let _out = Out(&self.inbox, id);
         self.send(revision, id, request).await
     }
@@ -49,6 +52,12 @@ impl Line {
         // Progress renews the timeout, so it is asked for even if the caller will not show it.
         if request.method.target_key().is_some() {
             request.params.meta.set(meta::PROGRESS_TOKEN, &RequestId::from(id));
+        }
+        if let Err(error) = request.context.snapshot.write(&mut request.params.meta, self.inbox.limits()) {
+            return Box::pin(std::future::ready(Err(error)));
+        }
+        if let Some(span) = request.context.span.take() {
+            span.record("mcp.protocol.version", revision.as_str()).record("jsonrpc.request.id", id.to_string());
         }
         self.wire.request(revision, id, request)
     }

@@ -2,24 +2,25 @@
 //! and a typed [`Client`] over it.
 
 mod builder;
+mod catalog;
 mod connection;
 mod facade;
 pub(crate) mod inbox;
 mod inputs;
 mod line;
-mod listing;
 mod negotiate;
 mod pending;
 mod subscription;
+mod tools;
 
 pub use builder::ClientBuilder;
 pub(crate) use builder::Settings;
+pub use catalog::{Catalog, Entry, List};
 pub use connection::Connection;
 pub use facade::Client;
 pub(crate) use inbox::InFlight;
 pub(crate) use inputs::Inputs;
 pub(crate) use line::Line;
-pub use listing::{Listing, list_all};
 pub use pending::Pending;
 pub(crate) use subscription::granted;
 pub use subscription::{Resubscribe, Subscription};

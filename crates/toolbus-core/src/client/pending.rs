@@ -9,15 +9,18 @@ use toolbus_protocol::types::ProgressUpdate;
 use toolbus_protocol::{Json, Method, Payload};
 
 use super::Client;
-use crate::{BoxFuture, Call, Error, ErrorKind, Event, Request, Result, Timeout};
+use crate::{BoxFuture, Call, Error, ErrorKind, Event, Request, Result, Snapshot, Timeout};
 
 /// A request with its options. Awaiting it sends it, and dropping that future cancels it.
+///
+/// It inherits the [`Snapshot`] that is current where it is made.
 #[must_use = "a request is sent only when it is awaited"]
 pub struct Pending<T> {
     client: Client,
     method: Method,
     params: Result<Payload>,
     timeout: Timeout,
+    snapshot: Snapshot,
     on_progress: Option<Box<dyn FnMut(ProgressUpdate) + Send>>,
     result: PhantomData<fn() -> T>,
 }
@@ -25,12 +28,27 @@ pub struct Pending<T> {
 impl<T> Pending<T> {
     pub(super) fn new(client: &Client, method: Method, params: Result<Payload>) -> Self {
         let timeout = client.settings().timeout;
-        Self { client: client.clone(), method, params, timeout, on_progress: None, result: PhantomData }
+        Self {
+            client: client.clone(),
+            method,
+            params,
+            timeout,
+            snapshot: Snapshot::current(),
+            on_progress: None,
+            result: PhantomData,
+        }
     }
 
     /// Gives this request a timeout of its own.
     pub fn timeout(mut self, timeout: Timeout) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    /// Allows the request this much time from now, in all and through every hop. Progress does not
+    /// renew it, and an inherited budget that is smaller stays.
+    pub fn budget(mut self, budget: std::time::Duration) -> Self {
+        self.snapshot = self.snapshot.with_budget(budget);
         self
     }
 
@@ -50,8 +68,8 @@ impl<T> Pending<T> {
 
     /// Sends the request, and returns the result as the server wrote it.
     pub async fn raw(self) -> Result<Payload> {
-        let Self { client, method, params, timeout, mut on_progress, .. } = self;
-        let request = Request::new(method, params?, client.context());
+        let Self { client, method, params, timeout, snapshot, mut on_progress, .. } = self;
+        let request = Request::new(method, params?, client.context(snapshot));
         let on_log = client.settings().log.clone();
         if on_progress.is_none() && on_log.is_none() {
             return client.send(request, timeout).await;

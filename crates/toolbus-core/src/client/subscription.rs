@@ -68,6 +68,7 @@ impl Filter for Resubscribe {
 pub struct Subscription {
     pub(super) call: Call,
     pub(super) granted: SubscriptionFilter,
+    pub(super) catalog: super::Catalog,
 }
 
 impl Subscription {
@@ -90,6 +91,8 @@ impl futures_util::Stream for Subscription {
             if let Message::Notification { method, params } = message
                 && let Some(change) = Change::from_notification(&method, &params)
             {
+                // The catalog hears of it too, but perhaps only after the reader has listed again.
+                self.catalog.invalidate(&change);
                 return Poll::Ready(Some(change));
             }
         }

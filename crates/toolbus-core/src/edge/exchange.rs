@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures_util::stream::{SelectAll, Stream, StreamExt};
 use toolbus_protocol::types::LogLevel;
-use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, RpcError, meta};
+use toolbus_protocol::{Json, Malformed, Message, Method, Payload, RequestId, Revision, RpcError, meta};
 
 use super::peer::Registration;
 use crate::call::Step;
@@ -43,10 +43,12 @@ pub enum Ending {
 /// stream cancels the request.
 pub struct Exchange(State);
 
+#[expect(clippy::large_enum_variant, reason = "nearly every exchange is the large one")]
 enum State {
     Ready(Option<Frame>),
     Running(Call, Reply),
-    Batch(SelectAll<Exchange>, Vec<u8>),
+    /// The parts, the responses so far, and `max_message_bytes`.
+    Batch(SelectAll<Exchange>, Vec<u8>, usize),
 }
 
 /// How the messages of one request are addressed and written.
@@ -56,6 +58,8 @@ pub(crate) struct Reply {
     pub method: Method,
     pub revision: Revision,
     pub progress_token: Option<Json>,
+    /// The furthest progress so far. It must grow, and a retry or a new round starts afresh.
+    pub progress: f64,
     pub log_level: Option<LogLevel>,
     /// Whether other requests' messages travel on the same stream.
     pub shared: bool,
@@ -75,8 +79,8 @@ impl Exchange {
     }
 
     /// Joins the responses of a batch into one array.
-    pub(crate) fn batch(parts: Vec<Exchange>) -> Self {
-        Self(State::Batch(parts.into_iter().collect(), Vec::new()))
+    pub(crate) fn batch(parts: Vec<Exchange>, limit: usize) -> Self {
+        Self(State::Batch(parts.into_iter().collect(), Vec::new(), limit))
     }
 }
 
@@ -108,9 +112,16 @@ impl Stream for Exchange {
                     Step::Over => return Poll::Ready(None),
                 }
             },
-            State::Batch(parts, responses) => loop {
+            State::Batch(parts, responses, limit) => loop {
                 match ready!(parts.poll_next_unpin(cx)) {
-                    Some(Frame { bytes, ending: Some(_), .. }) => {
+                    Some(Frame { mut bytes, ending: Some(_), .. }) => {
+                        if responses.len() + bytes.len() > *limit {
+                            let why = format!(
+                                "the request ran, but the batch's responses are larger than {limit} bytes (`max_message_bytes`)"
+                            );
+                            let id = Malformed::unread(&bytes, &bytes, String::new()).id;
+                            bytes = Frame::refusal(id, RpcError::new(RpcError::INTERNAL_ERROR, why)).bytes;
+                        }
                         responses.push(if responses.is_empty() { b'[' } else { b',' });
                         responses.extend_from_slice(&bytes);
                     }
@@ -128,11 +139,15 @@ impl Stream for Exchange {
 
 impl Reply {
     /// Addresses a message, or drops it if the client did not ask for its kind.
-    fn interim(&self, mut message: Message) -> Option<Frame> {
+    fn interim(&mut self, mut message: Message) -> Option<Frame> {
         let mut tag = None;
         if let Message::Notification { method, params } = &mut message {
             match method {
-                Method::Progress => params.fields.set(meta::PROGRESS_TOKEN, self.progress_token.clone()?),
+                Method::Progress => {
+                    params.fields.set(meta::PROGRESS_TOKEN, self.progress_token.clone()?);
+                    self.progress =
+                        params.fields.get("progress")?.text().parse().ok().filter(|now| *now > self.progress)?;
+                }
                 Method::Log => {
                     let level = LogLevel::from(&*params.fields.get_str("level")?);
                     self.log_level.as_ref().filter(|wanted| wanted.admits(&level))?;

@@ -69,6 +69,7 @@ impl Endpoint {
             }
             Some(Ok(level)) => Some(level),
         };
+        self.receive(&mut request, revision, &id)?;
         let reply = Reply::to(id, &mut request, revision, conclude);
         let subscription = match request.method {
             Method::Listen => Some((self.subscription()?, closing.clone())),
@@ -122,6 +123,7 @@ impl Reply {
             revision,
             progress_token: token.filter(|token| RequestId::from_json(token).is_some()),
             log_level: request.context.log_level.clone(),
+            progress: f64::NEG_INFINITY,
             shared: false,
             conclude,
             registration: None,

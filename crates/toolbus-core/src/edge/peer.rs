@@ -30,7 +30,9 @@ impl Origin {
     }
 
     pub(super) fn into_context(self) -> Context {
-        Context { principal: self.principal, headers: self.headers, ..Context::default() }
+        let mut context = Context { headers: self.headers, ..Context::default() };
+        context.snapshot.principal = self.principal;
+        context
     }
 }
 
@@ -73,7 +75,7 @@ impl Peer {
                     return Some(Exchange::refuse(None, error.to_rpc()));
                 }
                 let parts: Vec<_> = messages.into_iter().filter_map(|m| self.receive_one(m, origin.clone())).collect();
-                (!parts.is_empty()).then(|| Exchange::batch(parts))
+                (!parts.is_empty()).then(|| Exchange::batch(parts, self.endpoint.limits().max_message_bytes))
             }
         }
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -53,8 +54,11 @@ impl Parking {
     }
 
     pub async fn start(&self, line: &Line, revision: Revision, request: Request) -> Result<Payload> {
-        // The call outlives this round, so it gets a sink of its own.
-        let inner = Request { context: request.context.fork(), ..request.clone() };
+        // The call outlives this round, so it gets a sink of its own and lets go of the round's span.
+        let mut inner = Request { context: request.context.fork(), ..request.clone() };
+        if let Some(span) = inner.context.span.take() {
+            span.record("mcp.protocol.version", revision.as_str());
+        }
         let (line, (sender, questions)) = (line.clone(), mpsc::channel(OPEN_QUESTIONS));
         let call =
             Call::new(inner.context.sink.clone(), async move { line.request(revision, inner, Some(sender)).await });
@@ -67,6 +71,7 @@ impl Parking {
         let (mut live, _) = parked.ok_or_else(|| stale("was already used, or its call was cancelled"))?;
         for (key, question) in std::mem::take(&mut live.open) {
             match answers.get(&key) {
+                _ if question.withdrawn.is_cancelled() => {}
                 // The server may act on the answer, so from here the call counts as sent.
                 Some(answer) => question
                     .answer(Ok(answer.clone()))
@@ -102,16 +107,28 @@ impl Parking {
         let questions = live.open.iter().map(|(key, question)| Ok((key.clone(), modern(&question.request)?)));
         let questions = questions.collect::<Result<BTreeMap<_, _>>>()?;
         let (ticket, resumed) = (random(), CancellationToken::new());
+        let withdrawals: Vec<_> =
+            live.open.iter().map(|(_, question)| question.withdrawn.clone().cancelled_owned()).collect();
         {
             let mut parked = self.parked.lock();
             if parked.len() >= self.limit {
-                return Err(Limits::reached("calls waiting for an answer", self.limit, "max_parked"));
+                // The call has begun, which `Limit` would deny.
+                return Err(Limits::reached("calls waiting for an answer", self.limit, "max_parked")
+                    .with_kind(crate::ErrorKind::Cancelled));
             }
             parked.insert(ticket, (live, resumed.clone().drop_guard()));
         }
         let (parked, round, timeout) = (Arc::downgrade(&self.parked), request.context.sink.clone(), self.timeout);
         tokio::spawn(resumed.run_until_cancelled_owned(async move {
-            let _ = tokio::time::timeout(timeout, round.cancelled()).await;
+            let hurrying = async {
+                join_all(withdrawals).await;
+                round.hurry();
+                std::future::pending().await
+            };
+            tokio::select! {
+                _ = tokio::time::timeout(timeout, round.cancelled()) => {}
+                () = hurrying => {}
+            }
             drop(parked.upgrade().and_then(|parked| parked.lock().remove(&ticket)));
         }));
         let token = self.sealer.seal(&Sealer::binding(request), self.timeout, &ticket);

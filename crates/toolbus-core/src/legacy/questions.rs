@@ -17,12 +17,20 @@ use crate::{Error, Result};
 /// A server's request that still needs its response. Dropping it sends an error.
 pub(crate) struct Question {
     pub request: InputRequest,
+    /// Cancelled once the server no longer wants the answer.
+    pub withdrawn: CancellationToken,
     reply: Option<(Arc<dyn Wire>, Revision, RequestId)>,
+    listed: Option<(Open, RequestId)>,
+    /// Tells its call that it is unanswered.
+    _call: Option<Arc<()>>,
 }
+
+type Open = Arc<Mutex<HashMap<RequestId, CancellationToken>>>;
 
 impl Question {
     pub fn new(wire: Arc<dyn Wire>, revision: Revision, id: RequestId, method: Method, params: &Payload) -> Self {
-        Self { request: InputRequest::new(method).params(params.to_json()), reply: Some((wire, revision, id)) }
+        let (request, reply) = (InputRequest::new(method).params(params.to_json()), Some((wire, revision, id)));
+        Self { request, withdrawn: CancellationToken::new(), reply, listed: None, _call: None }
     }
 
     pub async fn answer(mut self, answer: Result<Json, RpcError>) -> Result<()> {
@@ -36,7 +44,10 @@ impl Question {
 
 impl Drop for Question {
     fn drop(&mut self) {
-        let Some((wire, revision, id)) = self.reply.take() else { return };
+        if let Some((open, id)) = &self.listed {
+            open.lock().remove(id);
+        }
+        let Some((wire, revision, id)) = self.reply.take().filter(|_| !self.withdrawn.is_cancelled()) else { return };
         let message = format!("nobody here can answer `{:.100}`", self.request.method);
         let outcome = Err(RpcError::new(RpcError::METHOD_NOT_FOUND, message));
         spawn_if_running(async move {
@@ -48,59 +59,61 @@ impl Drop for Question {
 /// Hands each question to a callback or to a call.
 pub(crate) struct Questions {
     inputs: Inputs,
-    /// Callbacks that are running, so that the server can withdraw their question.
-    answering: Arc<Mutex<HashMap<RequestId, CancellationToken>>>,
+    /// The unanswered ones, so that the server can withdraw them.
+    open: Open,
     limit: usize,
     stop: CancellationToken,
 }
 
 impl Questions {
     pub fn new(inputs: Inputs, limit: usize) -> Self {
-        Self { inputs, answering: Arc::default(), limit, stop: CancellationToken::new() }
+        Self { inputs, open: Open::default(), limit, stop: CancellationToken::new() }
     }
 
-    /// `candidates` are the calls that the question may belong to, oldest first.
-    pub fn receive(&self, id: RequestId, question: Question, mut candidates: Vec<&mut InFlight>) {
-        if self.inputs.handles(&question.request.method) || question.request.method == Method::Ping {
-            return self.answer_here(id, question, &candidates);
+    /// `candidates` are the calls that the question may belong to, oldest first. A question that
+    /// finds no taker is dropped, and so refused.
+    pub fn receive(&self, id: RequestId, mut question: Question, mut candidates: Vec<&mut InFlight>) {
+        let is_for_callback = self.inputs.handles(&question.request.method) || question.request.method == Method::Ping;
+        {
+            let mut open = self.open.lock();
+            if (is_for_callback && open.len() >= self.limit) || open.contains_key(&id) {
+                return;
+            }
+            question.withdrawn = self.stop.child_token();
+            open.insert(id.clone(), question.withdrawn.clone());
+        }
+        question.listed = Some((self.open.clone(), id));
+        if is_for_callback {
+            return self.answer_here(question, &candidates);
         }
         candidates.retain(|call| call.questions.is_some());
         if let Some(index) = likeliest(&question.request, &candidates) {
             let call = &mut candidates[index];
             call.asked += 1;
-            // If the call has too many questions already, this one is dropped and so refused.
+            question._call = Some(call.unanswered.clone());
             if let Some(questions) = &call.questions {
                 let _ = questions.try_send(question);
             }
         }
     }
 
-    fn answer_here(&self, id: RequestId, question: Question, candidates: &[&mut InFlight]) {
-        let mut answering = self.answering.lock();
-        if answering.len() >= self.limit || answering.contains_key(&id) {
-            return;
-        }
-        let stop = self.stop.child_token();
-        answering.insert(id.clone(), stop.clone());
+    fn answer_here(&self, question: Question, candidates: &[&mut InFlight]) {
         let ping = question.request.method == Method::Ping;
         let holds: Vec<_> = candidates.iter().filter(|_| !ping).map(|call| call.request.context.sink.hold()).collect();
-        let (inputs, answering) = (self.inputs.clone(), self.answering.clone());
+        let inputs = self.inputs.clone();
         tokio::spawn(async move {
             let answer =
                 async { if ping { Ok(Json::EMPTY_OBJECT) } else { inputs.answer(question.request.clone()).await } };
-            let answer = stop.run_until_cancelled(answer).await;
-            answering.lock().remove(&id);
+            let answer = question.withdrawn.run_until_cancelled(answer).await;
             drop(holds);
-            let mut question = question;
-            match answer {
-                Some(answer) => drop(question.answer(answer.map_err(|error: Error| error.to_rpc())).await),
-                None => question.reply = None,
+            if let Some(answer) = answer {
+                let _ = question.answer(answer.map_err(|error: Error| error.to_rpc())).await;
             }
         });
     }
 
     pub fn withdraw(&self, id: &RequestId) {
-        self.answering.lock().get(id).into_iter().for_each(CancellationToken::cancel);
+        self.open.lock().get(id).into_iter().for_each(CancellationToken::cancel);
     }
 }
 
@@ -113,8 +126,9 @@ impl Drop for Questions {
 /// Picks the call for a question that names none. The calls all belong to one principal, so a
 /// wrong pick shows nobody another's question, and the answer still reaches the server's request.
 ///
-/// In order, it prefers a call whose client can answer, whose arguments the question quotes, and
-/// that has been asked least. A tool asks soon after it starts, so then comes the tool that was
+/// In order, it prefers a call whose client can answer, whose arguments the question quotes, that
+/// is not waiting for an answer, and that has been asked least.
+/// A tool asks soon after it starts, so then comes the tool that was
 /// called last, and of its calls the first.
 fn likeliest(question: &InputRequest, calls: &[&mut InFlight]) -> Option<usize> {
     if calls.len() < 2 {
@@ -130,7 +144,8 @@ fn likeliest(question: &InputRequest, calls: &[&mut InFlight]) -> Option<usize> 
     let latest: HashMap<_, _> = calls.iter().enumerate().map(|(index, call)| (call.request.target(), index)).collect();
     let rank = |(index, call): &(usize, &&mut InFlight)| {
         let able = call.request.context.capabilities().covers(&needed);
-        (able, quoted(call), Reverse(call.asked), latest[&call.request.target()], Reverse(*index))
+        let is_free = Arc::strong_count(&call.unanswered) == 1;
+        (able, quoted(call), is_free, Reverse(call.asked), latest[&call.request.target()], Reverse(*index))
     };
     calls.iter().enumerate().max_by_key(rank).map(|(index, _)| index)
 }

@@ -88,6 +88,7 @@ impl Session {
             request.context.client_info = terms.client_info;
             request.context.log_level = Some(terms.log_level);
         }
+        self.endpoint.receive(&mut request, revision, &id)?;
         let reply = Reply::to(id, &mut request, revision, downgrade::conclude);
         let session = self.clone();
         let call = Call::new(request.context.sink.clone(), async move { session.serve(revision, request).await });

@@ -1,4 +1,4 @@
-//! Bounds on a schema, so that a peer's cannot make validation run away.
+//! Bounds on a schema, so that neither it nor a value can make validation run away.
 
 use std::collections::HashMap;
 
@@ -6,38 +6,85 @@ use serde_json::Value;
 
 const MAX_DEPTH: usize = 256;
 const MAX_NODES: usize = 100_000;
+/// About how many faults under alternatives may be collected for one value.
+const MAX_FAULTS: usize = 4096;
 
 /// Counts a schema as it is with its references followed, since a few that each repeat the one
 /// before stand for exponentially many checks.
-pub(super) fn check(schema: &Value) -> Result<(), String> {
-    Walk { root: schema, sizes: HashMap::new() }.size(schema, 0).map(drop)
+///
+/// Returns how deep a value may nest for its faults to be collected. Under recursive alternatives,
+/// each level multiplies them.
+pub(super) fn check(schema: &Value) -> Result<Option<usize>, String> {
+    let mut walk = Walk { root: schema, ..Walk::default() };
+    walk.find_anchors(schema, 0)?;
+    walk.size(schema, 0)?;
+    Ok((walk.is_recursive && walk.has_alternatives && walk.references > 1)
+        .then(|| MAX_FAULTS.ilog(walk.references).max(2) as usize))
 }
 
+#[derive(Default)]
 struct Walk<'a> {
     root: &'a Value,
-    sizes: HashMap<&'a str, usize>,
+    /// The subschemas that have an anchor or an id, by the last part of that name.
+    named: HashMap<&'a str, &'a Value>,
+    /// `None` while the reference is being followed.
+    sizes: HashMap<&'a str, Option<usize>>,
+    references: usize,
+    is_recursive: bool,
+    has_alternatives: bool,
+}
+
+fn last_part(name: &str) -> &str {
+    name.trim_end_matches('#').rsplit(['#', '/']).next().unwrap_or(name)
+}
+
+fn children(node: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let members = node.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
+    members.chain(node.as_array().into_iter().flatten().map(|item| ("", item)))
+}
+
+fn within(depth: usize) -> Result<(), String> {
+    if depth <= MAX_DEPTH {
+        Ok(())
+    } else {
+        Err(format!("with its references followed, it nests deeper than {MAX_DEPTH} levels"))
+    }
 }
 
 impl<'a> Walk<'a> {
+    fn find_anchors(&mut self, node: &'a Value, depth: usize) -> Result<(), String> {
+        within(depth)?;
+        let names = ["$anchor", "$dynamicAnchor", "$id"].into_iter().filter_map(|key| node.get(key)?.as_str());
+        self.named.extend(names.map(|name| (last_part(name), node)));
+        children(node).try_for_each(|(_, child)| self.find_anchors(child, depth + 1))
+    }
+
+    fn resolve(&self, reference: &str) -> Option<&'a Value> {
+        let reference = percent_encoding::percent_decode_str(reference).decode_utf8_lossy();
+        match reference.split_once('#').filter(|(_, fragment)| fragment.is_empty() || fragment.starts_with('/')) {
+            Some(("", pointer)) => self.root.pointer(pointer),
+            Some((document, pointer)) => self.named.get(last_part(document))?.pointer(pointer),
+            None => self.named.get(last_part(&reference)).copied(),
+        }
+    }
+
     fn size(&mut self, node: &'a Value, depth: usize) -> Result<usize, String> {
-        if depth > MAX_DEPTH {
-            return Err(format!("with its references followed, it nests deeper than {MAX_DEPTH} levels"));
-        }
+        within(depth)?;
         let mut size = 1;
-        if let Some(reference) = node.get("$ref").and_then(Value::as_str)
-            && let Some(target) = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer))
+        if let Some(reference) = node.get("$ref").or(node.get("$dynamicRef")).and_then(Value::as_str)
+            && let Some(target) = self.resolve(reference)
         {
+            self.references += 1;
             if !self.sizes.contains_key(reference) {
-                // A reference that is met again on the way is recursion, which the value bounds.
-                self.sizes.insert(reference, 1);
+                self.sizes.insert(reference, None);
                 let inner = self.size(target, depth + 1)?;
-                self.sizes.insert(reference, inner);
+                self.sizes.insert(reference, Some(inner));
             }
-            size += self.sizes[reference];
+            self.is_recursive |= self.sizes[reference].is_none();
+            size += self.sizes[reference].unwrap_or(1);
         }
-        let members =
-            node.as_object().into_iter().flatten().filter(|(key, _)| !matches!(key.as_str(), "$defs" | "definitions"));
-        for child in members.map(|(_, value)| value).chain(node.as_array().into_iter().flatten()) {
+        for (key, child) in children(node).filter(|(key, _)| !matches!(*key, "$defs" | "definitions")) {
+            self.has_alternatives |= matches!(key, "oneOf" | "anyOf" | "allOf");
             size += self.size(child, depth + 1)?;
             if size > MAX_NODES {
                 return Err(format!("with its references followed, it has over {MAX_NODES} parts"));

@@ -51,10 +51,25 @@ fn misfits(branch: &[ValidationError<'_>], outer: &ValidationError<'_>) -> bool 
     branch.iter().any(|fault| fault.instance_path() == outer.instance_path() && forbids_its_type(fault))
 }
 
-/// The faults under the one alternative that takes the value's type, as in `X or null`.
+/// The fault that says the value's tag names another alternative, as `"kind": "id"` does.
+pub(super) fn wrong_tag<'a>(
+    branch: &'a [ValidationError<'static>],
+    outer: &ValidationError<'_>,
+) -> Option<&'a ValidationError<'static>> {
+    let is_member = |fault: &ValidationError<'_>| {
+        fault
+            .instance_path()
+            .as_str()
+            .rsplit_once('/')
+            .is_some_and(|(parent, _)| parent == outer.instance_path().as_str())
+    };
+    branch.iter().find(|fault| matches!(fault.kind(), Kind::Constant { .. }) && is_member(fault))
+}
+
+/// The faults under the one alternative that takes the value's type and its tag, as in `X or null`.
 pub(super) fn only_fitting_branch<'a>(fault: &'a ValidationError<'_>) -> Option<&'a [ValidationError<'static>]> {
     let (Kind::AnyOf { context } | Kind::OneOfNotValid { context }) = fault.kind() else { return None };
-    let mut fitting = context.iter().filter(|branch| !misfits(branch, fault));
+    let mut fitting = context.iter().filter(|branch| !misfits(branch, fault) && wrong_tag(branch, fault).is_none());
     fitting.next().filter(|_| fitting.next().is_none()).map(Vec::as_slice)
 }
 

@@ -2,7 +2,7 @@
 
 use toolbus_protocol::{Json, Payload};
 
-use super::Validator;
+use super::{Validator, spelling};
 use crate::mirror::ParamHeaders;
 use crate::{Error, ErrorKind, Request, Result};
 
@@ -16,6 +16,8 @@ pub struct Contract {
     input: Option<Validator>,
     output: Option<Validator>,
     headers: ParamHeaders,
+    /// The arguments' names, where a near miss of one is refused.
+    names: Vec<String>,
 }
 
 impl Contract {
@@ -32,6 +34,11 @@ impl Contract {
     /// A contract that checks only the `Mcp-Param-*` headers.
     pub fn unchecked(input: &Json) -> Result<Self> {
         Ok(Self { headers: ParamHeaders::from_schema(input)?, ..Self::default() })
+    }
+
+    /// Refuses an argument whose name is nearly one of these.
+    pub(crate) fn spelled(self, names: Vec<String>) -> Self {
+        Self { names, ..self }
     }
 
     /// Checks the headers and the arguments, runs `call`, and checks its structured content.
@@ -59,7 +66,10 @@ impl Contract {
         self.headers.check(request)?;
         request.param_headers = self.headers.clone();
         let Some(validator) = &self.input else { return Ok(()) };
-        match validator.admit(request.arguments().unwrap_or(&Json::EMPTY_OBJECT)) {
+        let none = Json::EMPTY_OBJECT;
+        let arguments = request.arguments().unwrap_or(&none);
+        let spelled = if self.names.is_empty() { Ok(()) } else { spelling::check(arguments, &self.names) };
+        match spelled.and_then(|()| validator.admit(arguments)) {
             Ok(None) => {}
             Ok(Some(corrected)) => request.params.fields.set("arguments", corrected),
             Err(faults) => {

@@ -6,7 +6,7 @@ use jsonschema::paths::LocationSegment;
 use serde_json::Value;
 use toolbus_protocol::Json;
 
-use super::coerce::{forbids_its_type, only_fitting_branch};
+use super::coerce::{forbids_its_type, only_fitting_branch, wrong_tag};
 
 const MOST: usize = 20;
 
@@ -30,8 +30,26 @@ fn explain(fault: &ValidationError<'_>, schema: &Value, lines: &mut Vec<String>)
     match fault.kind() {
         Kind::Required { property } => {
             let name = property.as_str().unwrap_or_default();
-            let kind = properties[name]["type"].as_str().unwrap_or("a value");
+            let kind = properties[name].get("const").map(|only| short(only, 80));
+            let kind = kind.as_deref().or(properties[name]["type"].as_str()).unwrap_or("a value");
             lines.push(format!("- {}: expected {kind}, but it is missing", path(fault, Some(name))));
+        }
+        Kind::AnyOf { context } | Kind::OneOfNotValid { context } if !forbids_its_type(fault) => {
+            let tags: Option<Vec<_>> = context.iter().map(|branch| wrong_tag(branch, fault)).collect();
+            if let Some(tags @ [first, ..]) = tags.as_deref() {
+                let expected = Vec::from_iter(tags.iter().take(MOST).map(|tag| expectation(tag))).join(" or ");
+                let (expected, got) = (expected.replace(" or expected ", " or "), short(first.instance(), 80));
+                return lines.push(format!("- {}: {expected}, got {got}", path(first, None)));
+            }
+            lines.push(format!("- {}: fits none of its forms", path(fault, None)));
+            for (number, branch) in (1..).zip(context).take(MOST) {
+                let mut own = Vec::new();
+                branch.iter().take(3).for_each(|fault| explain(fault, schema, &mut own));
+                lines.push(format!(
+                    "  form {number}: {:.400}",
+                    own.iter().map(|line| line.trim_start_matches(['-', ' '])).collect::<Vec<_>>().join("; ")
+                ));
+            }
         }
         Kind::AdditionalProperties { unexpected } => {
             let known: Vec<_> = properties.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();

@@ -6,6 +6,7 @@ mod contract;
 mod explain;
 mod form;
 mod generate;
+mod spelling;
 mod unique;
 mod validator;
 

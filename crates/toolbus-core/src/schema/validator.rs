@@ -15,19 +15,20 @@ const COERCIONS: usize = 4;
 pub(crate) struct Validator {
     compiled: jsonschema::Validator<JsonText>,
     schema: Json,
+    explained_depth: Option<usize>,
 }
 
 impl Validator {
     /// Compiles a schema of draft 2020-12, or of the draft that its `$schema` names.
     pub fn compile(schema: &Json) -> Result<Self, String> {
         let value: Value = schema.decode().map_err(|error| error.to_string())?;
-        bounds::check(&value)?;
+        let explained_depth = bounds::check(&value)?;
         let options = jsonschema::options_for::<JsonText>().offline().should_validate_formats(false);
         let compiled = options.build(&value).map_err(|error| match error.instance_path().as_str() {
             "" => format!("{:.300}", error.to_string()),
             place => format!("at {place}, {:.300}", error.to_string()),
         })?;
-        Ok(Self { compiled, schema: schema.clone() })
+        Ok(Self { compiled, schema: schema.clone(), explained_depth })
     }
 
     /// Checks a value as it is. The error lists its faults, one to a line.
@@ -59,6 +60,12 @@ impl Validator {
         let document = JsonText::parse(value.text().as_bytes()).map_err(|error| format!("- {error}"))?;
         if self.compiled.is_valid(document.root()) {
             return Ok(None);
+        }
+        if self.explained_depth.is_some_and(|limit| value.nests_deeper(limit)) {
+            return Err(
+                "- (the whole value): does not fit the schema, and nests too deep to say where; try a smaller part"
+                    .into(),
+            );
         }
         let faults: Vec<_> = match value.text().len() > LARGE {
             true => self.compiled.validate(document.root()).err().into_iter().collect(),

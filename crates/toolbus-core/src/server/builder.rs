@@ -45,6 +45,7 @@ pub struct Server {
     cache: Option<(Duration, CacheScope)>,
     validate: bool,
     mask: bool,
+    trusts_tenant: bool,
     /// Whether items may come and go, so that every kind of them must be offered from the start.
     dynamic: bool,
     shared: Arc<Shared>,
@@ -68,6 +69,7 @@ impl Server {
             cache: None,
             validate: true,
             mask: false,
+            trusts_tenant: false,
             dynamic: false,
             shared: Arc::default(),
         }
@@ -213,6 +215,12 @@ impl Server {
         self.with(|server| server.mask = true)
     }
 
+    /// Takes the tenant that a request names in `toolbus/tenant` for true. That is right only
+    /// where nothing but a gateway can reach this server.
+    pub fn trust_tenant(self) -> Self {
+        self.with(|server| server.trusts_tenant = true)
+    }
+
     /// Checks and compiles everything, and returns what a transport can serve.
     pub async fn build(self) -> Result<Endpoint> {
         check_icons(self.info.icons.as_deref())?;
@@ -262,7 +270,7 @@ impl Server {
         }
         let dispatch = Dispatch { shared, offers, discovery, cache: self.cache, _providers: following };
         let handler = Disclosure { inner: self.filters.around(Arc::new(dispatch)).into_handler(), mask: self.mask };
-        Ok(Endpoint::new(&self.info, Arc::new(handler), self.versions, self.limits))
+        Ok(Endpoint::trusting(self.trusts_tenant, &self.info, Arc::new(handler), self.versions, self.limits))
     }
 
     /// Serves one client on standard input and output, until input ends or SIGTERM or SIGINT

@@ -11,7 +11,7 @@ use toolbus_protocol::{Json, Method};
 
 use super::function::Need;
 use super::{Invocation, Signature};
-use crate::{Context, Error, ErrorKind, Principal, Request, Result, Sink};
+use crate::{Context, Error, ErrorKind, Principal, Request, Result, Sink, Snapshot};
 
 /// A value that the server supplies to a function, as opposed to an argument that the model does.
 ///
@@ -237,6 +237,12 @@ impl FromCall for Uri {
 impl FromCall for Context {
     fn extract(call: &mut Invocation<'_>) -> Result<Self> {
         Ok(call.context().clone())
+    }
+}
+
+impl FromCall for Snapshot {
+    fn extract(call: &mut Invocation<'_>) -> Result<Self> {
+        Ok(call.context().snapshot().clone())
     }
 }
 

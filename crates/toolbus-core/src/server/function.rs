@@ -10,7 +10,7 @@ use super::ask::Round;
 use super::handle::Shared;
 use crate::call::poll_catching;
 use crate::schema::Arguments;
-use crate::{BoxFuture, Context, Request, Result};
+use crate::{BoxFuture, Context, ErrorKind, Request, Result};
 
 /// A type that the server must have been given.
 #[derive(Clone, Copy, PartialEq)]
@@ -144,7 +144,11 @@ impl Callable {
     /// Runs one round of the function. A panic in it becomes an error that the filters see.
     pub async fn run(&self, server: &Arc<Shared>, request: Request) -> Result<Payload> {
         let mut running = std::pin::pin!(self.round(server, request));
-        std::future::poll_fn(|cx| poll_catching(running.as_mut(), cx)).await
+        std::future::poll_fn(|cx| poll_catching(running.as_mut(), cx)).await.map_err(|error| match error.kind() {
+            // The function has run, so the caller must not be told that it may simply try again.
+            ErrorKind::Overloaded => error.with_kind(ErrorKind::Unexpected),
+            _ => error,
+        })
     }
 
     async fn round(&self, server: &Arc<Shared>, mut request: Request) -> Result<Payload> {

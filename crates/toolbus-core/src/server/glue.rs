@@ -12,7 +12,7 @@ use toolbus_protocol::types::Map;
 pub use super::filing::Filed;
 use super::{FromCall, Function, Invocation, Signature};
 pub use crate::__file as file;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Snapshot};
 
 /// A parameter's name on the wire, and its default.
 pub struct Argument<T>(pub &'static str, pub Option<fn() -> T>);
@@ -24,7 +24,8 @@ pub struct FromModel;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is neither an argument nor an extractor",
     note = "for an argument that the model gives, put `#[derive(Deserialize, JsonSchema)]` on the type",
-    note = "for a value of the server, take `State<{Self}>` and give it to `Server::state`"
+    note = "for a value of the server, take `State<T>` and give the value to `Server::state`",
+    note = "the `T` of `State<T>` must be `Send + Sync`; if it is not, wrap it in a `Mutex`"
 )]
 pub trait Param<M>: Sized {
     fn declare(signature: &mut Signature, argument: Argument<Self>, keywords: Map);
@@ -119,9 +120,12 @@ impl<T> Otherwise<T> for Pick<T> {
 
 /// Runs a function that is not async where it cannot hold up other calls.
 pub async fn blocking<T: Send + 'static>(function: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(function).await.unwrap_or_else(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Err(Error::new(ErrorKind::Cancelled, "the server is stopping")),
+    let (snapshot, span) = (Snapshot::current(), tracing::Span::current());
+    tokio::task::spawn_blocking(move || span.in_scope(|| snapshot.sync_scope(function))).await.unwrap_or_else(|error| {
+        match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            Err(_) => Err(Error::new(ErrorKind::Cancelled, "the server is stopping")),
+        }
     })
 }
 

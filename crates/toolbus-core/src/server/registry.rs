@@ -11,6 +11,7 @@ use super::definition::properties;
 use super::function::Callable;
 use super::handle::Setup;
 use super::{Items, PromptDef, ResourceDef, ToolDef};
+use crate::schema::Validator;
 use crate::{Change, Contract, Error, ErrorKind, Pages, Result, UriTemplate};
 
 pub(super) struct Entry<D> {
@@ -178,8 +179,21 @@ fn tool(definition: Arc<ToolDef>, setup: &Setup) -> Result<Entry<ToolDef>> {
         );
     }
     setup.provides(&callable.needs)?;
+    let arguments = properties(&declared.input_schema);
+    for (name, _, property) in &arguments {
+        let default = property.get("default").filter(|default| !default.is_null());
+        if let Some(default) = default
+            && let Ok(validator) = Validator::compile(&property.clone().into())
+        {
+            validator
+                .check(&default.clone().into())
+                .map_err(|_| fault(format!("the default of `{name}`, {default}, breaks its own constraints")))?;
+        }
+    }
+    let is_open = ["additionalProperties", "patternProperties"].iter().any(|keyword| schema.get(keyword).is_some());
+    let names = arguments.into_iter().map(|(name, ..)| name).filter(|_| !is_open).collect();
     let contract = match setup.validate {
-        true => Contract::new(&declared.input_schema, declared.output_schema.as_ref())?,
+        true => Contract::new(&declared.input_schema, declared.output_schema.as_ref())?.spelled(names),
         false => Contract::unchecked(&declared.input_schema)?,
     };
     Ok(Entry { listed: listed(declared, declared.icons.as_deref())?, contract, template: None, definition })

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::io::AsyncRead;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use toolbus_protocol::{Malformed, Message, Method, Object, Packet, Payload, RequestId, Revision};
+use toolbus_protocol::{Malformed, Message, Method, Object, Packet, Payload, RequestId, Revision, RpcError};
 
 use super::lines::{self, Line};
 use super::{Inbox, Wire, encode, spawn_if_running};
@@ -18,6 +18,8 @@ use crate::{BoxFuture, Error, ErrorKind, Request, Result};
 struct Waiting {
     outcome: oneshot::Sender<Result<Payload>>,
     is_subscription: bool,
+    /// Whether it is the probe or `initialize`.
+    is_opening: bool,
 }
 
 struct Shared {
@@ -57,13 +59,7 @@ impl Driver {
 
     /// Takes in one message or batch. It never waits, so no call can hold up another.
     pub fn receive(&self, bytes: Bytes) {
-        let max_depth = self.0.inbox.limits().max_depth;
-        // A server may print text with no line break just before a message.
-        let packet = Packet::parse(bytes.clone(), max_depth).or_else(|malformed| {
-            let start = memchr::memchr(b'{', &bytes).filter(|start| *start > 0);
-            start.and_then(|start| Packet::parse(bytes.slice(start..), max_depth).ok()).ok_or(malformed)
-        });
-        let messages = match packet {
+        let messages = match Packet::parse(bytes.clone(), self.0.inbox.limits().max_depth) {
             Ok(Packet::Single(message)) => return self.deliver(message),
             Ok(Packet::Batch(messages)) => messages,
             Err(malformed) if malformed.id.is_some() => vec![Err(malformed)],
@@ -74,8 +70,9 @@ impl Driver {
                 Ok(message) => self.deliver(message),
                 Err(malformed) if malformed.is_response && malformed.id.is_some() => self.unreadable(malformed),
                 Err(_) => {
-                    let line = String::from_utf8_lossy(&bytes[..bytes.len().min(200)]);
-                    tracing::warn!(line = ?self.0.inbox.redact(line.trim_end()), "skipped output that is not MCP");
+                    // It is cut only after its secrets are hidden, or part of one would show.
+                    let line = self.0.inbox.redact(String::from_utf8_lossy(&bytes).trim_end());
+                    return tracing::warn!(line = format!("{line:.200}"), "skipped output that is not MCP");
                 }
             }
         }
@@ -83,14 +80,23 @@ impl Driver {
 
     fn deliver(&self, message: Message) {
         match message {
-            Message::Response { id: Some(id), outcome } => self.settle(&id, outcome.map_err(Error::from_rpc)),
-            Message::Response { id: None, outcome } => {
-                // The server could not read a request. That tells which one only if there is one.
+            Message::Response { id: Some(id), outcome } => {
+                self.settle(&id, outcome.map_err(|error| self.0.inbox.error(error)))
+            }
+            Message::Response { id: None, outcome: Err(error) } => {
+                // The server could not read something. If a request is alone, that may be the one.
+                let is_unread = matches!(error.code, RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST);
                 let mut waiting = self.0.waiting.lock();
                 if waiting.values().filter(|call| !call.is_subscription).count() == 1
-                    && let Some((_, call)) = waiting.extract_if(|_, call| !call.is_subscription).next()
+                    && let Some((_, call)) =
+                        waiting.extract_if(|_, call| call.is_opening || (is_unread && !call.is_subscription)).next()
                 {
-                    let _ = call.outcome.send(outcome.map_err(Error::from_rpc));
+                    let error = self.0.inbox.error(error);
+                    let _ = call.outcome.send(Err(if call.is_opening {
+                        error
+                    } else {
+                        error.with_kind(ErrorKind::Protocol)
+                    }));
                 }
             }
             message => {
@@ -199,7 +205,7 @@ impl Wire for Channel {
                 if self.is_closed() {
                     return Err(self.unsent());
                 }
-                waiting.insert(id.into(), Waiting { outcome, is_subscription });
+                waiting.insert(id.into(), Waiting { outcome, is_subscription, is_opening: !cancellable });
             }
             place.send(frame);
             let _sent = Sent { channel: self, revision, id: id.into(), cancellable };

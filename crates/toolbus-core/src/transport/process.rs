@@ -1,5 +1,6 @@
 //! A server that runs as a child process, and ends with all its descendants.
 
+use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
@@ -8,9 +9,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::stderr::Tail;
@@ -47,6 +49,8 @@ const INHERITED: &[&str] = &[
 ];
 /// The wait after closing stdin, and for output or descendants that outlast the server.
 const BRIEF: Duration = Duration::from_millis(300);
+/// A process that fails within this time has failed to start.
+const EARLY: Duration = Duration::from_secs(10);
 /// The wait between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -66,12 +70,22 @@ pub struct Process {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     dir: Option<PathBuf>,
+    failed_start: LastWords,
 }
+
+/// The stderr of the latest process, if it died soon after its start.
+type LastWords = Arc<Mutex<VecDeque<String>>>;
 
 impl Process {
     /// Runs `program`, which is looked up in `PATH` unless it is a path. No shell is involved.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        Self { program: program.as_ref().into(), args: Vec::new(), env: Vec::new(), dir: None }
+        Self {
+            program: program.as_ref().into(),
+            args: Vec::new(),
+            env: Vec::new(),
+            dir: None,
+            failed_start: LastWords::default(),
+        }
     }
 
     /// Adds arguments.
@@ -109,10 +123,15 @@ impl Process {
         #[cfg(windows)]
         command.wrap(process_wrap::tokio::JobObject);
         let child = command.wrap(KillOnDrop).spawn().map_err(|error| {
+            let name = self.program.to_string_lossy();
             let advice = match self.dir.as_ref().filter(|dir| !dir.is_dir()) {
                 Some(dir) => format!("its working directory {} does not exist", dir.display()),
-                None if error.kind() == std::io::ErrorKind::NotFound => "install it, or give its full path".into(),
-                None => "check that it is an executable file".into(),
+                None if error.kind() != std::io::ErrorKind::NotFound => "check that it is an executable file".into(),
+                None if name.contains(['~', '$']) => {
+                    "no shell expands `~` or `$NAME` here; in a config, write ${HOME} or ${NAME}".into()
+                }
+                None if name.contains(' ') => "if that holds arguments, move them to `args`".into(),
+                None => "install it, or give its full path".into(),
             };
             Error::new(ErrorKind::Unavailable, format!("cannot start {:?} ({error}); {advice}", self.program))
         })?;
@@ -125,22 +144,29 @@ impl Transport for Process {
         Box::pin(async move {
             let group = self.spawn()?;
             let (driver, frames, wire) = Driver::open(inbox.clone());
-            tokio::spawn(supervise(group, driver, frames, inbox).in_current_span());
+            tokio::spawn(supervise(group, driver, frames, inbox, self.failed_start.clone()).in_current_span());
             Ok(wire)
         })
     }
 }
 
-async fn supervise(mut group: Group, driver: Driver, mut frames: mpsc::Receiver<Bytes>, inbox: Arc<Inbox>) {
+async fn supervise(
+    mut group: Group,
+    driver: Driver,
+    mut frames: mpsc::Receiver<Bytes>,
+    inbox: Arc<Inbox>,
+    failed_start: LastWords,
+) {
     let child = &mut group.child;
     let (Some(stdin), Some(stdout), Some(stderr)) =
         (child.stdin().take(), child.stdout().take(), child.stderr().take())
     else {
         return;
     };
-    let tail = Tail::default();
+    let (tail, began) = (Tail::default(), Instant::now());
+    let known = std::mem::take(&mut *failed_start.lock());
     let reading = driver.read_lines(stdout).shared();
-    let logging = tail.drain(stderr, &inbox).shared();
+    let logging = tail.drain(stderr, &inbox, known).shared();
     tokio::select! {
         () = reading.clone() => {}
         _ = group.leader() => {}
@@ -152,6 +178,9 @@ async fn supervise(mut group: Group, driver: Driver, mut frames: mpsc::Receiver<
     drop(frames);
     let output = futures_util::future::join(reading, logging);
     let (status, _) = tokio::join!(timeout(BRIEF, group.leader()), timeout(BRIEF, output.map(drop)));
+    if began.elapsed() < EARLY && matches!(status, Ok(Some(status)) if !status.success()) {
+        *failed_start.lock() = tail.lines();
+    }
     let what = match status {
         Ok(Some(status)) => format!("the server's process ended ({status})"),
         _ => "the server's process closed its input or output".to_owned(),

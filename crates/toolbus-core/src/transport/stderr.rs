@@ -10,30 +10,47 @@ use super::Inbox;
 use super::lines::{self, Line};
 
 const LONGEST_LINE: usize = 8 << 10;
-const TAIL_LINES: usize = 10;
+const KEPT_LINES: usize = 100;
+const QUOTED_LINES: usize = 10;
 
 #[derive(Default)]
 pub(super) struct Tail(Mutex<VecDeque<String>>);
 
 impl Tail {
     /// Reads until the stream ends. A server whose stderr is not drained would block on it.
-    pub async fn drain(&self, stderr: impl AsyncRead + Unpin, inbox: &Inbox) {
+    ///
+    /// The lines in `known` are those of a start that failed, and each new attempt would repeat them.
+    pub async fn drain(&self, stderr: impl AsyncRead + Unpin, inbox: &Inbox, mut known: VecDeque<String>) {
         let mut lines = lines::read(stderr, LONGEST_LINE);
         while let Some(Ok(line)) = lines.next().await {
-            let (Line::Whole(bytes) | Line::TooLong { head: bytes, .. }) = line;
+            let text = match &line {
+                Line::Whole(bytes) => String::from_utf8_lossy(bytes),
+                // The cut may fall inside a secret, so the last word goes.
+                Line::TooLong { head, .. } => {
+                    format!("{}…", String::from_utf8_lossy(head).trim_end_matches(|c: char| !c.is_whitespace())).into()
+                }
+            };
             // Control characters could forge log lines or drive the operator's terminal.
-            let line = inbox.redact(String::from_utf8_lossy(&bytes).trim_end()).replace(char::is_control, " ");
-            tracing::info!(target: "toolbus::stderr", "{line}");
+            let line = inbox.redact(text.trim_end()).replace(char::is_control, " ");
+            match known.iter().position(|other| *other == line).and_then(|index| known.remove(index)) {
+                Some(_) => tracing::debug!(target: "toolbus::stderr", "{line}"),
+                None => tracing::info!(target: "toolbus::stderr", "{line}"),
+            }
             let mut tail = self.0.lock();
-            if tail.len() == TAIL_LINES {
+            if tail.len() == KEPT_LINES {
                 tail.pop_front();
             }
             tail.push_back(line);
         }
     }
 
+    pub fn lines(&self) -> VecDeque<String> {
+        self.0.lock().clone()
+    }
+
     pub fn quote(&self) -> Option<String> {
         let mut tail = self.0.lock();
-        (!tail.is_empty()).then(|| format!("its stderr ended with: {}", tail.make_contiguous().join(" | ")))
+        let start = tail.len().saturating_sub(QUOTED_LINES);
+        (!tail.is_empty()).then(|| format!("its stderr ended with: {}", tail.make_contiguous()[start..].join(" | ")))
     }
 }

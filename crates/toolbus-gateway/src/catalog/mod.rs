@@ -19,8 +19,7 @@ pub(crate) use self::resources::Claim;
 pub(crate) use self::snapshot::Snapshot;
 use crate::upstream::Upstream;
 
-pub(crate) const LISTS: [Method; 4] =
-    [Method::ListTools, Method::ListPrompts, Method::ListResources, Method::ListTemplates];
+pub(crate) const LISTS: [Method; 4] = toolbus::toolkit::Catalog::LISTS;
 
 pub(crate) struct Catalog {
     pub upstreams: Vec<Arc<Upstream>>,
@@ -39,14 +38,10 @@ impl Catalog {
         Self { upstreams, snapshot, hub: Hub::default(), limits, info, offers: Mutex::new(offers) }
     }
 
-    pub fn offer(&self, index: usize) -> Arc<Offer> {
-        self.offers.lock()[index].clone()
-    }
-
-    /// Replaces one upstream's offer. Subscriptions hear only of the lists that now read differently.
-    pub fn update(&self, index: usize, offer: Offer) {
+    /// Changes one upstream's offer. Subscriptions hear only of the lists that now read differently.
+    pub fn update(&self, index: usize, change: impl FnOnce(&mut Offer)) {
         let mut offers = self.offers.lock();
-        offers[index] = Arc::new(offer);
+        change(Arc::make_mut(&mut offers[index]));
         let snapshot = Arc::new(Snapshot::new(&self.upstreams, &offers, &self.info, &self.limits));
         let previous = self.snapshot.swap(snapshot.clone());
         let reported: HashSet<_> = previous.notes.iter().collect();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use toolbus::{Json, Method};
 
-use super::offer::{Item, Offer, terms};
+use super::offer::{Item, Offer};
 use crate::upstream::Upstream;
 
 /// Upstreams are named by their index.
@@ -39,7 +39,7 @@ impl Resources {
             let templates = offer.items(&Method::ListTemplates);
             all.templates.extend(templates.iter().map(|item| (index, item.clone())));
             for item in offer.items(&Method::ListResources).iter().chain(templates) {
-                for (table, key) in [(&mut all.claims, &*item.original), (&mut all.schemes, scheme(&item.original))] {
+                for (table, key) in [(&mut all.claims, &*item.entry.id), (&mut all.schemes, scheme(&item.entry.id))] {
                     let claimants = table.entry(key.into()).or_default();
                     claimants.extend((claimants.last() != Some(&index)).then_some(index));
                 }
@@ -50,8 +50,10 @@ impl Resources {
 
     /// An item as callers see it.
     pub fn listed(&self, list: &Method, item: &Item, upstream: &Upstream) -> Json {
-        match (&self.claims[&item.original][..], item.listed.to_object()) {
-            ([_, _, ..], Ok(members)) => members.with(terms(list).1, upstream.qualify(&item.original).as_str()).into(),
+        match (&self.claims[&item.entry.id][..], item.listed.to_object()) {
+            ([_, _, ..], Ok(members)) => {
+                members.with(list.list_terms().unwrap_or_default().1, upstream.qualify(&item.entry.id).as_str()).into()
+            }
             _ => item.listed.clone(),
         }
     }
@@ -66,8 +68,8 @@ impl Resources {
             let fits = |item: &Item| item.template.as_ref().is_some_and(|template| template.matches(uri));
             // Of different templates that fit, the one with the longest fixed start is meant.
             let fitting = self.templates.iter().rev().filter(|(_, item)| fits(item));
-            let best = fitting.max_by_key(|(_, item)| (item.original.find('{'), item.original.len()));
-            claimants = best.map(|(_, item)| self.claims[&item.original].clone()).unwrap_or_default();
+            let best = fitting.max_by_key(|(_, item)| (item.entry.id.find('{'), item.entry.id.len()));
+            claimants = best.map(|(_, item)| self.claims[&item.entry.id].clone()).unwrap_or_default();
         }
         match claimants[..] {
             [] => Claim::Free,

@@ -9,12 +9,12 @@ use toolbus::toolkit::{Pages, meta};
 use toolbus::types::{Icon, Implementation};
 use toolbus::{Change, Limits, Method, Object, Payload};
 
-use super::offer::{Item, Offer, terms};
+use super::offer::{Item, Offer};
 use super::resources::Resources;
 use crate::upstream::Upstream;
 
 /// By exposed name: the index of the upstream, and its item.
-pub(crate) type Routes = HashMap<String, (usize, Arc<Item>)>;
+pub(crate) type Routes = HashMap<Arc<str>, (usize, Arc<Item>)>;
 
 pub(crate) struct Snapshot {
     pub tools: Routes,
@@ -29,9 +29,7 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     pub fn new(upstreams: &[Arc<Upstream>], offers: &[Arc<Offer>], info: &Implementation, limits: &Limits) -> Self {
         let both = || upstreams.iter().zip(offers);
-        let own_notes =
-            both().flat_map(|(upstream, offer)| offer.notes.iter().map(move |note| format!("{upstream}: {note}")));
-        let (mut notes, mut lists): (Vec<_>, _) = (own_notes.collect(), HashMap::new());
+        let (mut notes, mut lists) = (Vec::new(), HashMap::new());
         let [tools, prompts] = [Method::ListTools, Method::ListPrompts].map(|list| {
             let (mut routes, mut listed) = (Routes::new(), Vec::new());
             for (index, offer) in offers.iter().enumerate() {
@@ -40,7 +38,7 @@ impl Snapshot {
                         Entry::Vacant(free) => listed.push(free.insert((index, item.clone())).1.listed.clone()),
                         Entry::Occupied(taken) => notes.push(format!(
                             "{}: the {} {:?} is set aside, since {} has the name {:?} too; give one of them another `prefix`",
-                            upstreams[index], terms(&list).0, item.original, upstreams[taken.get().0], item.exposed,
+                            upstreams[index], list.list_terms().unwrap_or_default().0, item.entry.id, upstreams[taken.get().0], item.exposed,
                         )),
                     }
                 }

@@ -89,7 +89,8 @@ fn from_toml(value: Spanned<DeValue<'_>>) -> Node {
 
 /// Comments and trailing commas are allowed, as editors allow them.
 pub(super) fn json(text: &str) -> Result<Node, Fault> {
-    let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default())
+    let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
+    let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &options)
         .map_err(|error| Fault::new(error.range().start, format!("this is not valid JSON: {}", error.kind())))?;
     from_json(parsed.value.ok_or_else(|| Fault::new(0, "the file is empty; it needs {\"mcpServers\": {…}}"))?)
 }

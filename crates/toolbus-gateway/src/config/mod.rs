@@ -7,14 +7,16 @@ mod server_list;
 mod target;
 mod variables;
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::HeaderName;
 use toolbus::toolkit::Sealer;
 use toolbus::transport::Transport;
 use toolbus::types::Root;
-use toolbus::{Error, ErrorKind, Limits, Result, Timeout, Versions};
+use toolbus::{Error, ErrorKind, Limits, Result, Retry, Timeout, Versions};
 
 use self::document::Fault;
 use self::reader::Table;
@@ -48,6 +50,15 @@ pub(crate) struct UpstreamConfig {
     pub idle_timeout: Duration,
     pub roots: Vec<Root>,
     pub validate: bool,
+    pub retry: Retry,
+    pub trust_annotations: bool,
+    /// What `[tools]` says, by the tool's original name.
+    pub idempotent: HashMap<String, bool>,
+    pub max_concurrent: usize,
+    pub breaker_failures: usize,
+    pub breaker_cooldown: Duration,
+    pub forward_headers: Vec<HeaderName>,
+    pub forward_baggage: Vec<String>,
 }
 
 pub(crate) struct Target {
@@ -139,6 +150,14 @@ impl UpstreamConfig {
             idle_timeout: Duration::from_secs(300),
             roots: Vec::new(),
             validate: true,
+            retry: Retry::default(),
+            trust_annotations: true,
+            idempotent: HashMap::new(),
+            max_concurrent: 1024,
+            breaker_failures: 5,
+            breaker_cooldown: Duration::from_secs(5),
+            forward_headers: Vec::new(),
+            forward_baggage: Vec::new(),
         }
     }
 }

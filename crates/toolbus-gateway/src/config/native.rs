@@ -1,8 +1,9 @@
 //! `toolbus.toml`.
 
+use http::HeaderName;
 use toolbus::toolkit::Sealer;
 use toolbus::types::Root;
-use toolbus::{Limits, Timeout};
+use toolbus::{Limits, Retry, Timeout};
 
 use super::reader::{Field, Read, Table};
 use super::target::{self, OF_COMMAND, OF_URL};
@@ -19,6 +20,7 @@ const TOP: &[&str] = &[
     "startup_wait",
     "limits",
     "upstreams",
+    "tools",
 ];
 const OF_ANY: &[&str] = &[
     "enabled",
@@ -33,6 +35,39 @@ const OF_ANY: &[&str] = &[
     "idle_timeout",
     "roots",
     "validate",
+    "retries",
+    "trust_annotations",
+    "max_concurrent",
+    "breaker_failures",
+    "breaker_cooldown",
+    "forward_baggage",
+];
+/// These carry credentials, or belong to one hop. So does each name that starts with `mcp-`.
+const NEVER_FORWARDED: &[&str] = &[
+    "accept",
+    "accept-encoding",
+    "api-key",
+    "authorization",
+    "baggage",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "cookie",
+    "dpop",
+    "expect",
+    "host",
+    "keep-alive",
+    "last-event-id",
+    "origin",
+    "proxy-authorization",
+    "te",
+    "traceparent",
+    "tracestate",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+    "x-api-key",
 ];
 
 pub(super) fn read(top: Table<'_>) -> Read<Config> {
@@ -40,6 +75,9 @@ pub(super) fn read(top: Table<'_>) -> Read<Config> {
     let mut upstreams = Vec::new();
     for field in top.get("upstreams").map(|all| all.table()).transpose()?.iter().flat_map(Table::fields) {
         upstreams.extend(upstream(&field)?);
+    }
+    for field in top.get("tools").map(|all| all.table()).transpose()?.iter().flat_map(Table::fields) {
+        tool(&field, &top, &mut upstreams)?;
     }
     let mut config = Config::new(upstreams);
     top.set("listen", &mut config.listen, |field| {
@@ -75,6 +113,7 @@ fn limits(table: &Table<'_>) -> Read<Limits> {
     let counts = [
         ("max_message_bytes", &mut limits.max_message_bytes),
         ("max_depth", &mut limits.max_depth),
+        ("max_baggage_bytes", &mut limits.max_baggage_bytes),
         ("max_rounds", &mut limits.max_rounds),
         ("max_calls", &mut limits.max_calls),
         ("max_sessions", &mut limits.max_sessions),
@@ -96,6 +135,9 @@ fn limits(table: &Table<'_>) -> Read<Limits> {
 
 fn upstream(field: &Field<'_>) -> Read<Option<UpstreamConfig>> {
     let table = field.table()?;
+    if let Some(stray) = table.fields().find(|field| TOP.contains(&field.key) && !OF_ANY.contains(&field.key)) {
+        return Err(stray.fault("is a setting of the whole gateway; move it above the first table"));
+    }
     table.only(&[OF_COMMAND, OF_URL, OF_ANY].concat())?;
     for (own, foreign) in [(OF_COMMAND, OF_URL), (OF_URL, OF_COMMAND)] {
         if let Some(stray) = foreign[1..].iter().find_map(|key| table.get(key)).filter(|_| table.get(own[0]).is_some())
@@ -133,7 +175,44 @@ fn upstream(field: &Field<'_>) -> Read<Option<UpstreamConfig>> {
     table.set("idle_timeout", &mut config.idle_timeout, Field::duration)?;
     table.set("roots", &mut config.roots, |field| field.list()?.iter().map(root).collect())?;
     table.set("validate", &mut config.validate, Field::flag)?;
+    table.set("retries", &mut config.retry, |field| field.number().map(Retry::new))?;
+    table.set("trust_annotations", &mut config.trust_annotations, Field::flag)?;
+    table.set("max_concurrent", &mut config.max_concurrent, Field::count)?;
+    table.set("breaker_failures", &mut config.breaker_failures, Field::number)?;
+    table.set("breaker_cooldown", &mut config.breaker_cooldown, Field::duration)?;
+    table.set("forward_baggage", &mut config.forward_baggage, Field::texts)?;
+    table.set("forward_headers", &mut config.forward_headers, |field| field.list()?.iter().map(header).collect())?;
     Ok(enabled.then_some(config))
+}
+
+fn header(field: &Field<'_>) -> Read<HeaderName> {
+    let name: HeaderName =
+        field.parsed("a list of header names, such as \"X-Request-Id\"", |text| text.parse().ok())?;
+    match NEVER_FORWARDED.contains(&name.as_str()) || name.as_str().starts_with("mcp-") {
+        true => Err(field.fault(&format!(
+            "cannot have `{name}`, which is the caller's credential or belongs to one hop; use `headers`"
+        ))),
+        false => Ok(name),
+    }
+}
+
+/// Reads `[tools."UPSTREAM/NAME"]`.
+fn tool(field: &Field<'_>, top: &Table<'_>, upstreams: &mut [UpstreamConfig]) -> Read<()> {
+    let table = field.table()?;
+    table.only(&["idempotent"])?;
+    let declared = top.get("upstreams").map(|all| all.table()).transpose()?;
+    let split =
+        |upstream: Field<'_>| Some((upstream.key.to_owned(), field.key.strip_prefix(upstream.key)?.strip_prefix('/')?));
+    let Some((owner, name)) = declared.iter().flat_map(Table::fields).find_map(split) else {
+        return Err(
+            field.fault("must be named for an upstream of this file and its tool's own name, as in \"orders/refund\"")
+        );
+    };
+    let idempotent = table.get("idempotent").map(|field| field.flag()).transpose()?;
+    if let Some(upstream) = upstreams.iter_mut().find(|upstream| upstream.name == owner) {
+        upstream.idempotent.extend(idempotent.map(|idempotent| (name.into(), idempotent)));
+    }
+    Ok(())
 }
 
 fn root(field: &Field<'_>) -> Read<Root> {

@@ -58,8 +58,7 @@ impl<'a> Table<'a> {
     /// Refuses a key that is not among the `known` ones.
     pub fn only(&self, known: &[&str]) -> Read<()> {
         let Some(member) = self.members.iter().find(|member| !known.contains(&&*member.key)) else { return Ok(()) };
-        let likeness = |other: &&&str| (strsim::jaro_winkler(&member.key.to_lowercase(), other) * 100.0) as u8;
-        let advice = match known.iter().max_by_key(likeness).filter(|nearest| likeness(nearest) >= 85) {
+        let advice = match nearest(&member.key, known) {
             Some(nearest) => format!("did you mean `{nearest}`?"),
             None => format!("the keys here are {}", known.join(", ")),
         };
@@ -126,6 +125,10 @@ impl<'a> Field<'a> {
         self.parsed("true or false", |text| text.parse().ok())
     }
 
+    pub fn number(&self) -> Read<usize> {
+        self.parsed("a whole number", |text| text.parse().ok())
+    }
+
     pub fn count(&self) -> Read<usize> {
         self.parsed("a whole number above 0", |text| text.parse().ok().filter(|count| *count > 0))
     }
@@ -143,4 +146,10 @@ impl<'a> Field<'a> {
         let form = format!("one of {}, or a range such as \"2025-06-18..\"", Versions::default().names().join(", "));
         self.parsed(&form, |text| text.parse().ok())
     }
+}
+
+/// The known key that this one is probably a misspelling of.
+pub(super) fn nearest<'k>(key: &str, known: &[&'k str]) -> Option<&'k str> {
+    let likeness = |other: &&str| (strsim::jaro_winkler(&key.to_lowercase(), &other.to_lowercase()) * 100.0) as u8;
+    known.iter().copied().max_by_key(likeness).filter(|nearest| likeness(nearest) >= 85)
 }

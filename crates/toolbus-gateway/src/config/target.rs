@@ -11,7 +11,7 @@ use super::document::Fault;
 use super::reader::{Field, Read, Table};
 
 pub(super) const OF_COMMAND: &[&str] = &["command", "args", "env", "inherit_env", "cwd"];
-pub(super) const OF_URL: &[&str] = &["url", "headers", "transport", "ca", "proxy"];
+pub(super) const OF_URL: &[&str] = &["url", "headers", "transport", "ca", "proxy", "forward_headers"];
 
 /// Shorter values are not worth hiding, and would blot out ordinary words in the log.
 const SHORTEST_SECRET: usize = 8;
@@ -26,6 +26,10 @@ pub(super) fn read(table: &Table<'_>, dir: Option<&Path>, is_sse: bool) -> Read<
         (None, None) => Err(table.fault("needs `command` to start a server, or `url` to reach one")),
         (Some(_), Some(url)) => Err(url.fault("cannot go with `command`; keep one of the two")),
     };
+    // Output is redacted line by line, and an error's JSON has its quotes and backslashes escaped.
+    let lines = secrets.iter().flat_map(|secret: &String| secret.lines()).map(str::trim);
+    let mut secrets: Vec<_> = lines.flat_map(|line| [line.to_owned(), line.escape_default().to_string()]).collect();
+    secrets.dedup();
     secrets.retain(|secret: &String| secret.len() >= SHORTEST_SECRET);
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     match transport {

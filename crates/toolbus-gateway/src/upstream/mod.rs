@@ -7,9 +7,11 @@ pub(crate) mod supervisor;
 use std::fmt;
 use std::sync::Arc;
 
+use http::HeaderMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::watch;
-use toolbus::{BoxFuture, Error, ErrorKind, Handler, Limits, Payload, Request, Result};
+use toolbus::toolkit::Outbound;
+use toolbus::{BoxFuture, Breaker, Concurrency, Error, ErrorKind, Handler, Limits, Next, Payload, Request, Result};
 
 use self::pool::Pool;
 use self::status::State;
@@ -17,20 +19,51 @@ pub use self::status::Status;
 use crate::config::UpstreamConfig;
 
 const NOT_IN_HOST: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// The gateway has no route for this extension's methods, so no upstream may be told to use it.
+const TASKS: &str = "io.modelcontextprotocol/tasks";
 
 pub(crate) struct Upstream {
     pub config: UpstreamConfig,
+    pub name: Arc<str>,
     /// What a URI starts with when it names this upstream.
     pub uri_prefix: String,
-    pool: Result<Pool>,
+    pub breaker: Arc<Breaker>,
+    pub concurrency: Arc<Concurrency>,
+    pool: Result<Arc<Pool>>,
+    chain: Result<Next>,
     state: watch::Sender<State>,
+}
+
+/// The pool, with no filter before it.
+struct Direct(Arc<Pool>);
+
+impl Handler for Direct {
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
+        self.0.call(request)
+    }
 }
 
 impl Upstream {
     pub fn new(config: UpstreamConfig, limits: &Limits) -> Arc<Self> {
         let uri_prefix = format!("toolbus://{}/", utf8_percent_encode(&config.name, NOT_IN_HOST));
-        let pool = config.target.as_ref().map(|target| Pool::new(&config, target, limits)).map_err(Error::clone);
-        Arc::new(Self { config, uri_prefix, pool, state: watch::Sender::new(State::Starting) })
+        let pool =
+            config.target.as_ref().map(|target| Arc::new(Pool::new(&config, target, limits))).map_err(Error::clone);
+        let breaker = Arc::new(Breaker::new(config.breaker_failures, config.breaker_cooldown));
+        let concurrency = Arc::new(Concurrency::new(config.max_concurrent));
+        // From the inside out.
+        let chain = pool.clone().map(|pool| {
+            Next::new(Arc::new(Direct(pool)))
+                // Each attempt is a span of its own.
+                .behind(Arc::new(Outbound::to(&config.name)))
+                .behind(Arc::new(config.retry))
+                // One timeout covers all attempts, and a timeout is not tried again.
+                .behind(Arc::new(config.timeout))
+                // Outside the retries, so that a refusal is quick and a call counts once.
+                .behind(breaker.clone())
+                .behind(concurrency.clone())
+        });
+        let (name, state) = (config.name.as_str().into(), watch::Sender::new(State::Starting));
+        Arc::new(Self { config, name, uri_prefix, breaker, concurrency, pool, chain, state })
     }
 
     pub fn qualify(&self, uri: &str) -> String {
@@ -52,10 +85,21 @@ impl Upstream {
         }
     }
 
-    /// Sends a request with the upstream's timeout.
-    pub async fn send(&self, request: Request) -> Result<Payload> {
-        let sink = request.context.sink().clone();
-        self.config.timeout.run(&sink, self.call(request)).await.map_err(|error| self.disclose(error))
+    /// Sends a caller's request, with only what the config allows of its baggage and headers.
+    pub async fn send(&self, mut request: Request) -> Result<Payload> {
+        let UpstreamConfig { forward_baggage, forward_headers, .. } = &self.config;
+        request.context.hide_extension(TASKS);
+        request.context.snapshot_mut().retain_baggage(|key| forward_baggage.iter().any(|allowed| allowed == key));
+        request.headers = request.context.headers().filter(|_| !forward_headers.is_empty()).map(|given| {
+            let allowed = forward_headers
+                .iter()
+                .flat_map(|name| given.get_all(name).into_iter().map(|value| (name.clone(), value.clone())));
+            Arc::new(HeaderMap::from_iter(allowed))
+        });
+        match &self.chain {
+            Ok(chain) => chain.run(request).await.map_err(|error| self.disclose(error)),
+            Err(error) => Err(self.disclose(error.clone())),
+        }
     }
 
     /// What the caller learns of an error. Addresses, commands and stderr go only to the log.
@@ -69,7 +113,7 @@ impl Upstream {
             (Unavailable | Setup, _) => (Unavailable, "is unavailable, and the request was not sent; try again later"),
             (Disconnected, _) => (Disconnected, "failed before it answered, and the request may have run"),
             (Unauthorized, _) => (Internal, "refused the gateway's credentials"),
-            (Timeout | Limit | Protocol, None) => return error.context(self.to_string()),
+            (Timeout | Limit | Overloaded | Protocol, None) => return error.context(self.to_string()),
             _ => return error,
         };
         // The supervisor reports an upstream that is down, once and not for each call.
@@ -78,17 +122,14 @@ impl Upstream {
         } else {
             tracing::warn!("{self}: {}", format!("{error:#}").replace(char::is_control, " "));
         }
-        Error::new(kind, format!("{self} {what} (the gateway's log has the details)"))
+        let wait = error.retry_after().map_or(String::new(), |wait| format!("; it asks for a wait of {wait:?}"));
+        Error::new(kind, format!("{self} {what}{wait} (the gateway's log has the details)"))
     }
 }
 
-/// Sends a request on the connection of its caller.
 impl Handler for Upstream {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
-        match &self.pool {
-            Ok(pool) => pool.call(request),
-            Err(error) => Box::pin(std::future::ready(Err(error.clone()))),
-        }
+        Box::pin(self.send(request))
     }
 }
 

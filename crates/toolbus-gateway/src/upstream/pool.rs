@@ -59,7 +59,7 @@ impl Pool {
             builder = builder.roots(config.roots.clone());
         }
         let builder = target.secrets.iter().fold(builder, ClientBuilder::redact);
-        let span = tracing::error_span!(parent: None, "upstream", name = config.name);
+        let span = tracing::error_span!(target: "toolbus::upstream", parent: None, "upstream", name = config.name);
         Self {
             main: span.in_scope(|| connect(&builder, &target.transport, config.isolation)),
             span,

@@ -4,38 +4,42 @@
 //! list twice, and a call gets an error that says what is wrong.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
-use toolbus::toolkit::{Backoff, Call, Event, Listing, list_all};
-use toolbus::types::{DiscoverResult, ListCapability, ListenParams, ServerCapabilities, SubscriptionFilter};
-use toolbus::{Context, Error, ErrorKind, Handler, Method, Payload, Request, Result};
+use toolbus::toolkit::{self, Backoff, List};
+use toolbus::types::{DiscoverResult, ServerCapabilities};
+use toolbus::{Change, Context, Error, ErrorKind, Method, Next, Payload, Request, Result, Snapshot};
 use tracing::Instrument;
 
-use super::{Pool, State, Upstream};
-use crate::catalog::{Catalog, LISTS, Offer};
+use super::{Direct, Pool, State, Upstream};
+use crate::catalog::{Catalog, LISTS};
 
-/// The least time between two loads that notifications cause, and that a TTL causes.
-const AFTER_CHANGE: Duration = Duration::from_millis(100);
-const SHORTEST_TTL: Duration = Duration::from_secs(1);
-/// How long the lists wait for a subscription to their changes.
-const ACKNOWLEDGEMENT: Duration = Duration::from_secs(3);
+/// The least time between two readings of one list.
+const REST: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(catalog: Arc<Catalog>, index: usize) {
     let upstream = &catalog.upstreams[index];
-    match &upstream.pool {
-        Ok(pool) => {
-            let supervisor = Supervisor { catalog: &catalog, index, upstream, pool };
-            async { tokio::join!(supervisor.keep_up(), pool.expire()) }.instrument(pool.span.clone()).await;
-        }
-        Err(error) => report(upstream, down(error)),
-    }
+    let pool = match &upstream.pool {
+        Ok(pool) => pool,
+        Err(error) => return report(upstream, down(error)),
+    };
+    let config = &upstream.config;
+    let server = Next::new(Arc::new(Direct(pool.clone()))).behind(Arc::new(config.timeout));
+    let (name, limits) = (upstream.to_string(), catalog.limits.clone());
+    let lists = toolkit::Catalog::new(&name, server.clone().into_handler(), limits, config.refresh, config.validate);
+    let supervisor = Supervisor { catalog: &catalog, index, upstream, pool, server, lists };
+    async { tokio::join!(supervisor.keep_up(), pool.expire()) }.instrument(pool.span.clone()).await;
+}
+
+fn one_line(error: &Error) -> String {
+    format!("{error:#}").replace(char::is_control, " ")
 }
 
 fn down(error: &Error) -> State {
-    State::Down(format!("{error:#}").replace(char::is_control, " "))
+    State::Down(one_line(error))
 }
 
 fn report(upstream: &Upstream, state: State) {
@@ -46,14 +50,18 @@ fn report(upstream: &Upstream, state: State) {
         State::Down(_) => tracing::warn!(parent: None, "{upstream} is {state}"),
         _ => tracing::info!(parent: None, "{upstream} is {state}"),
     }
-    upstream.state.send_replace(state);
+    if matches!(upstream.state.send_replace(state.clone()), State::Down(_)) && matches!(state, State::Up(..)) {
+        upstream.breaker.reset();
+    }
 }
 
 struct Supervisor<'a> {
     catalog: &'a Catalog,
     index: usize,
-    upstream: &'a Arc<Upstream>,
+    upstream: &'a Upstream,
     pool: &'a Pool,
+    server: Next,
+    lists: toolkit::Catalog,
 }
 
 impl Supervisor<'_> {
@@ -68,106 +76,104 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Loads the lists, and again on each change, until the connection or the subscription ends.
+    /// Follows the upstream until it fails, or describes itself differently.
     async fn follow(&self) -> Result<()> {
         // Opening has `connect_timeout`, which may be longer than a request's.
         self.pool.main.open().await?;
-        let mut server = self.discover().await?;
-        // Subscribing comes first, so that no change is missed.
-        let mut changes = self.subscribe(&server.capabilities).await?;
-        let mut retries = Backoff::default();
-        loop {
-            let fresh_for = self.load(server, &mut retries).await?;
-            let rested = Instant::now() + AFTER_CHANGE;
-            tokio::select! {
-                biased;
-                error = self.pool.main.lost() => return Err(error),
-                Some(event) = async { Some(changes.as_mut()?.next().await) } => {
-                    tokio::time::sleep_until(rested).await;
-                    // One load covers all the changes that have piled up.
-                    let mut piled = std::iter::from_fn(|| changes.as_mut()?.next().now_or_never());
-                    if matches!(event, Event::Done(_)) || piled.any(|event| matches!(event, Event::Done(_))) {
-                        return Ok(());
-                    }
-                }
-                () = sleep(fresh_for) => {}
-            }
-            server = self.discover().await?;
-        }
-    }
+        let server = self.discover().await?;
+        self.lists.expect(&server.capabilities);
+        [Change::Tools, Change::Prompts, Change::Resources].iter().for_each(|change| self.lists.invalidate(change));
+        let offered: Vec<_> = LISTS.into_iter().filter(|list| is_offered(list, &server.capabilities)).collect();
+        self.catalog.update(self.index, |offer| {
+            offer.server = Some(server.clone());
+            let withdrawn = LISTS.into_iter().filter(|list| !offered.contains(list));
+            withdrawn.for_each(|list| offer.set(&list, &List::default(), &self.upstream.config));
+        });
 
-    async fn request(&self, method: Method, params: Payload) -> Result<Payload> {
-        let request = Request::new(method, params, Context::default());
-        self.upstream.config.timeout.run(&Default::default(), self.pool.main.call(request)).await
+        let unread = AtomicUsize::new(offered.len());
+        self.report_if_whole(&unread);
+        // Each list has a loop of its own, so that one that hangs or fails takes no other away.
+        let following = try_join_all(offered.iter().map(|list| self.follow_list(list, &unread)));
+        let describing = async {
+            loop {
+                sleep(self.upstream.config.refresh).await;
+                let now = self.discover().await?;
+                if (&now.capabilities, &now.instructions, now.server_info())
+                    != (&server.capabilities, &server.instructions, server.server_info())
+                {
+                    return Ok(());
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            error = self.pool.main.lost() => Err(error),
+            Err(error) = following => Err(error),
+            outcome = describing => outcome,
+        }
     }
 
     async fn discover(&self) -> Result<DiscoverResult> {
-        Ok(self.request(Method::Discover, Payload::default()).await?.decode()?)
+        Ok(self.server.run(Request::new(Method::Discover, Payload::default(), Context::default())).await?.decode()?)
     }
 
-    /// An upstream that cannot be subscribed to is still read every `refresh`.
-    async fn subscribe(&self, offers: &ServerCapabilities) -> Result<Option<Call>> {
-        let announces =
-            |offer: &Option<ListCapability>| offer.as_ref().is_some_and(|offer| offer.list_changed == Some(true));
-        if ![&offers.tools, &offers.prompts, &offers.resources].into_iter().any(announces) {
-            return Ok(None);
-        }
-        let params = Payload::encode(&ListenParams::new(SubscriptionFilter::lists()))?;
-        let mut call = Call::start(self.upstream.clone(), Request::new(Method::Listen, params, Context::default()));
-        match tokio::time::timeout(ACKNOWLEDGEMENT, call.acknowledged()).await {
-            Ok(Err(error)) => {
-                tracing::warn!("changes will be noticed only at each `refresh`: {:?}", format!("{error:#}"));
-                Ok(None)
-            }
-            _ => Ok(Some(call)),
-        }
-    }
-
-    /// Reads all lists into the catalog, and says for how long they are fresh.
-    async fn load(&self, server: DiscoverResult, retries: &mut Backoff) -> Result<Duration> {
-        let listings = join_all(LISTS.iter().map(|list| self.list(list, &server.capabilities))).await;
-        let (config, previous) = (&self.upstream.config, self.catalog.offer(self.index));
-        let (mut offer, mut fresh_for, mut is_whole) = (Offer::new(server), config.refresh, true);
-        for (list, listing) in LISTS.into_iter().zip(listings) {
-            match listing {
-                Ok(listing) => {
-                    fresh_for = listing.ttl.map_or(fresh_for, |ttl| ttl.max(SHORTEST_TTL).min(fresh_for));
-                    offer.add(list, &listing.items, config, &previous);
+    async fn follow_list(&self, method: &Method, unread: &AtomicUsize) -> Result<()> {
+        let (mut published, mut complaint, mut is_first) = (None, String::new(), true);
+        loop {
+            match self.lists.recent(method, &Snapshot::default()).await {
+                Ok(list) if published.as_ref().is_some_and(|published| Arc::ptr_eq(published, &list)) => {}
+                Ok(list) => {
+                    self.catalog.update(self.index, |offer| offer.set(method, &list, &self.upstream.config));
+                    self.check_settings(method, &list);
+                    published = Some(list);
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unauthorized) => {
                     return Err(error);
                 }
-                Err(error) if list == Method::ListTools && error.remote_code().is_none() => return Err(error),
-                // One broken list does not take the others away.
+                Err(error) if *method == Method::ListTools && error.remote_code().is_none() => return Err(error),
+                // Many servers with resources have no templates, and say it this way.
+                Err(error) if error.kind() == ErrorKind::MethodNotFound => {
+                    self.count_read(std::mem::take(&mut is_first), unread);
+                    return Ok(());
+                }
+                Err(error) if one_line(&error) == complaint => {}
                 Err(error) => {
-                    offer.notes.push(format!("`{list}` failed: {:?}", format!("{error:#}")));
-                    offer.keep(list, &previous);
-                    is_whole = false;
+                    complaint = one_line(&error);
+                    tracing::warn!(parent: None, "{}: `{method}` failed, so that list stays as it was: {complaint}", self.upstream);
                 }
             }
+            self.count_read(std::mem::take(&mut is_first), unread);
+            sleep(REST).await;
+            self.lists.outdated(std::slice::from_ref(method)).await;
         }
-        let counts = LISTS.map(|list| offer.items(&list).len());
-        self.catalog.update(self.index, offer);
-        report(self.upstream, State::Up(self.pool.main.revision(), counts));
-        if is_whole {
-            *retries = Backoff::default();
-            return Ok(fresh_for);
-        }
-        Ok(retries.after(Duration::ZERO).min(fresh_for))
     }
 
-    async fn list(&self, list: &Method, offers: &ServerCapabilities) -> Result<Listing> {
-        let offer = match list {
-            Method::ListTools => &offers.tools,
-            Method::ListPrompts => &offers.prompts,
-            _ => &offers.resources,
-        };
-        if offer.is_none() {
-            return Ok(Listing::default());
+    fn count_read(&self, is_first: bool, unread: &AtomicUsize) {
+        unread.fetch_sub(is_first.into(), Ordering::Relaxed);
+        self.report_if_whole(unread);
+    }
+
+    fn report_if_whole(&self, unread: &AtomicUsize) {
+        if unread.load(Ordering::Relaxed) == 0 {
+            let offer = self.catalog.snapshot.load().offers[self.index].clone();
+            report(self.upstream, State::Up(self.pool.main.revision(), LISTS.map(|list| offer.items(&list).len())));
         }
-        match list_all(list, &self.catalog.limits, |params| self.request(list.clone(), params)).await {
-            Err(error) if error.kind() == ErrorKind::MethodNotFound => Ok(Listing::default()),
-            listing => listing,
+    }
+
+    /// A setting under a misspelled name would do nothing.
+    fn check_settings(&self, method: &Method, list: &List) {
+        let named = self.upstream.config.idempotent.keys().filter(|_| *method == Method::ListTools);
+        for name in named.filter(|name| list.get(name).is_none()) {
+            let error = Error::unknown_name("tool", name, list.entries().iter().map(|entry| &*entry.id));
+            tracing::warn!(parent: None, "{}: an entry of `[tools]` has no effect: {error}", self.upstream);
         }
+    }
+}
+
+fn is_offered(list: &Method, offers: &ServerCapabilities) -> bool {
+    match list {
+        Method::ListTools => offers.tools.is_some(),
+        Method::ListPrompts => offers.prompts.is_some(),
+        _ => offers.resources.is_some(),
     }
 }

@@ -109,12 +109,20 @@ impl Agent {
             let response = self.client.request(request).await.map_err(|error| self.failure(error))?;
             let location = response.status().is_redirection().then(|| response.headers().get(LOCATION)?.to_str().ok());
             let Some(location) = location.flatten() else { return Ok(response) };
-            moved = Some(self.resolve(uri, location)?);
             let keeps_method =
                 matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
             if !keeps_method && method != Method::GET {
-                return Ok(response);
+                // The POST may have been carried out.
+                let advice = self
+                    .resolve(uri, location)
+                    .err()
+                    .map_or("check the URL, and its last slash".into(), |error| error.to_string());
+                return Err(Error::new(
+                    ErrorKind::Disconnected,
+                    format!("{} answered {}; {advice}", self.origin, response.status()),
+                ));
             }
+            moved = Some(self.resolve(uri, location)?);
         }
         Err(Error::new(ErrorKind::Unavailable, format!("{} redirects in a loop; check the URL", self.origin)))
     }
@@ -138,5 +146,13 @@ impl Agent {
             ErrorKind::Disconnected,
             format!("the connection to {} broke before the response ({why})", self.origin),
         )
+    }
+}
+
+/// Adds the headers of a single request, which never replace those of the transport.
+pub(super) fn add_absent(headers: &mut HeaderMap, extra: Option<&HeaderMap>) {
+    let absent = extra.into_iter().flatten().filter(|(name, _)| !headers.contains_key(*name));
+    for (name, value) in Vec::from_iter(absent) {
+        headers.append(name, value.clone());
     }
 }

@@ -92,6 +92,19 @@ impl Http {
         self.agent().map(drop)
     }
 
+    /// Posts a body that is not MCP, for the SDK's own use of HTTP.
+    #[doc(hidden)]
+    pub async fn post(&self, headers: &http::HeaderMap, body: bytes::Bytes) -> Result<http::Response<bytes::Bytes>> {
+        let agent = self.agent()?;
+        let replace = |own: &mut http::HeaderMap| {
+            own.remove(http::header::ACCEPT);
+            own.extend(headers.clone());
+            Ok(())
+        };
+        let (head, body) = agent.send(http::Method::POST, &agent.uri, replace, body).await?.into_parts();
+        Ok(http::Response::from_parts(head, crate::body::read(body, 1 << 20).await.unwrap_or_default()))
+    }
+
     fn agent(&self) -> Result<Arc<Agent>> {
         self.agent.get_or_init(|| Agent::new(&self.options).map(Arc::new)).clone()
     }

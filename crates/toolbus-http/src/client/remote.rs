@@ -1,7 +1,7 @@
 //! A server as one wire sees it: reading its replies, and knowing when it is lost.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -20,6 +20,8 @@ use crate::headers::{EVENTS, JSON, has_type};
 pub(super) struct Remote {
     pub agent: Arc<Agent>,
     pub inbox: Arc<Inbox>,
+    /// Set once a stateless request has succeeded.
+    pub is_modern: OnceLock<()>,
     why_closed: OnceLock<Error>,
     closed: CancellationToken,
 }
@@ -40,7 +42,8 @@ pub(super) struct Rejection {
     /// The JSON-RPC error in the body, and whether it has an id.
     pub rpc: Option<(RpcError, bool)>,
     /// The start of what the body says.
-    pub text: String,
+    text: String,
+    retry_after: Option<Duration>,
 }
 
 pub(super) struct Events<'a> {
@@ -51,7 +54,13 @@ pub(super) struct Events<'a> {
 
 impl Remote {
     pub fn new(agent: Arc<Agent>, inbox: Arc<Inbox>) -> Arc<Self> {
-        Arc::new(Self { agent, inbox, why_closed: OnceLock::new(), closed: CancellationToken::new() })
+        Arc::new(Self {
+            agent,
+            inbox,
+            is_modern: OnceLock::new(),
+            why_closed: OnceLock::new(),
+            closed: CancellationToken::new(),
+        })
     }
 
     pub fn fail(&self, error: Error) {
@@ -89,7 +98,7 @@ impl Remote {
             return Box::pin(self.events(response, position).until_answer(Some(owner))).await;
         }
         let unanswered = |what: &str| {
-            let message = format!("{} answered with {what}; check that the URL is its MCP endpoint", self.agent.origin);
+            let message = format!("the server answered with {what}; check that the URL is its MCP endpoint");
             Err(Error::new(ErrorKind::Protocol, message))
         };
         if !has_type(response.headers(), JSON) {
@@ -109,7 +118,9 @@ impl Remote {
         let is_ours =
             |id: &Option<RequestId>| owner.is_some_and(|(ours, _)| id.as_ref().is_none_or(|id| *id == ours.into()));
         let one = |message| match message {
-            Ok(Message::Response { id, outcome }) if is_ours(&id) => Some(outcome.map_err(Error::from_rpc)),
+            Ok(Message::Response { id, outcome }) if is_ours(&id) => {
+                Some(outcome.map_err(|error| self.inbox.error(error)))
+            }
             Ok(message) => {
                 self.inbox.receive(message, owner);
                 None
@@ -133,7 +144,7 @@ impl Remote {
     }
 
     pub async fn rejection(&self, response: Response) -> Rejection {
-        let status = response.status();
+        let (status, retry_after) = (response.status(), retry_after(response.headers()));
         let bytes = body::read(response.into_body(), 64 << 10).await.unwrap_or_default();
         let rpc = match Packet::parse(bytes.clone(), self.inbox.limits().max_depth) {
             Ok(Packet::Single(Message::Response { id, outcome: Err(error) })) => Some((error, id.is_some())),
@@ -142,23 +153,33 @@ impl Remote {
         let text = rpc.as_ref().map_or_else(|| String::from_utf8_lossy(&bytes), |(error, _)| (&error.message).into());
         let text =
             self.inbox.redact(text.trim()).chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect();
-        Rejection { status, rpc, text }
+        Rejection { status, rpc, text, retry_after }
     }
 
     /// The error that a rejection stands for. A server that fails says nothing about its era, so
     /// for a probe only a 4xx counts as the server's own answer.
-    pub fn error(&self, Rejection { status, rpc, text }: Rejection, is_probe: bool) -> Error {
+    pub fn error(&self, Rejection { status, rpc, text, retry_after }: Rejection, is_probe: bool) -> Error {
         let (kind, advice) = match (status.as_u16(), rpc) {
             (401 | 403, _) => (ErrorKind::Unauthorized, "; check the credentials"),
             (413 | 429, _) => (ErrorKind::Limit, ""),
-            (400..500, Some((error, _))) => return Error::from_rpc(error),
-            (500.., Some((error, true))) if !is_probe => return Error::from_rpc(error),
+            (400..500, Some((error, _))) => return self.inbox.error(error),
+            (500.., Some((error, true))) if !is_probe => return self.inbox.error(error),
             (408 | 500.., _) => (ErrorKind::Disconnected, ""),
             _ => (ErrorKind::InvalidRequest, "; check that the URL is its MCP endpoint"),
         };
         // A page of HTML says no more than the status does, and may repeat the URL's path.
-        let said = if text.is_empty() || text.starts_with('<') { String::new() } else { format!(" ({text})") };
-        Error::new(kind, format!("{} answered {status}{said}{advice}", self.agent.origin))
+        let said = if text.is_empty() || text.starts_with('<') || status == 429 {
+            String::new()
+        } else {
+            format!(" ({text})")
+        };
+        let wait = retry_after.map_or(String::new(), |wait| format!("; try again in {wait:?}"));
+        // An intermediary passes a limit on to its callers, who must not learn the address.
+        let who = if kind == ErrorKind::Limit { "the server" } else { &self.agent.origin };
+        let error = Error::new(kind, format!("{who} answered {status}{said}{advice}{wait}"));
+        // A 429 without the header is still worth another attempt.
+        let retry_after = retry_after.or((status == StatusCode::TOO_MANY_REQUESTS).then_some(Duration::ZERO));
+        retry_after.into_iter().fold(error, Error::with_retry_after)
     }
 }
 
@@ -196,6 +217,13 @@ impl Events<'_> {
             }
         }
     }
+}
+
+fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
+    let text = headers.get(http::header::RETRY_AFTER)?.to_str().ok()?;
+    let until_date =
+        || Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
+    text.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 /// Reads the rest of a body aside, since only then can its connection be used again.

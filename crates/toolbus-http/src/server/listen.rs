@@ -4,7 +4,7 @@ use std::io::ErrorKind as IoKind;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use hyper::service::service_fn;
@@ -107,26 +107,27 @@ async fn connection(server: HttpServer, stream: TcpStream) {
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
     // Each subscription is a stream, so the usual cap of 200 would be too low.
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE).max_concurrent_streams(1024);
-    let used = AtomicBool::new(false);
+    let requests = AtomicU64::new(0);
     let service = service_fn(|request| {
-        used.store(true, Ordering::Relaxed);
+        requests.fetch_add(1, Ordering::Relaxed);
         server.clone().answer(request)
     });
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    // hyper's timeout starts only once it has seen which version the client speaks.
-    let unused = async {
-        tokio::time::sleep(IDLE).await;
-        if used.load(Ordering::Relaxed) {
-            std::future::pending::<()>().await;
+    // hyper's own timeout covers only HTTP/1.1, and only once it has seen the version.
+    let idle = async {
+        let mut seen = None;
+        while seen.replace(requests.load(Ordering::Relaxed)) != Some(requests.load(Ordering::Relaxed)) {
+            tokio::time::sleep(IDLE).await;
         }
     };
     tokio::select! {
         biased;
         _ = connection.as_mut() => return,
-        () = unused => return,
+        () = idle => {}
         () = server.0.endpoint.shutdown().begun() => {}
     }
-    if used.load(Ordering::Relaxed) {
+    // Open streams and running calls go on.
+    if requests.load(Ordering::Relaxed) > 0 {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

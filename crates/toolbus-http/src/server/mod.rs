@@ -9,6 +9,7 @@ mod stateless;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 
 use http::header::ALLOW;
@@ -58,6 +59,8 @@ struct Inner {
     endpoint: Endpoint,
     guard: Guard,
     health: Vec<(String, Arc<dyn Fn() -> bool + Send + Sync>)>,
+    metrics: Option<Arc<dyn Fn(usize) -> String + Send + Sync>>,
+    streams: Arc<AtomicUsize>,
     sessions: Arc<Sessions>,
     channels: Arc<Channels>,
     /// Whether every path comes here, and not only those that an app routes to us.
@@ -68,8 +71,17 @@ impl HttpServer {
     /// Serves `endpoint` to clients that reach it as `localhost` or by an IP address.
     pub fn new(endpoint: &Endpoint) -> Self {
         let (sessions, channels) = legacy::tables(endpoint);
-        let (guard, health) = Default::default();
-        Self(Arc::new(Inner { endpoint: endpoint.clone(), guard, health, sessions, channels, standalone: false }))
+        let (guard, health, metrics, streams) = Default::default();
+        Self(Arc::new(Inner {
+            endpoint: endpoint.clone(),
+            guard,
+            health,
+            metrics,
+            streams,
+            sessions,
+            channels,
+            standalone: false,
+        }))
     }
 
     /// Accepts this name in the `Host` header, on any port. `*` accepts every name, which is safe
@@ -93,6 +105,13 @@ impl HttpServer {
         self
     }
 
+    /// Answers `GET /metrics` with what `render` writes in the Prometheus text format. It is given
+    /// the number of open streams. The guards apply.
+    pub fn metrics(mut self, render: impl Fn(usize) -> String + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.0).metrics = Some(Arc::new(render));
+        self
+    }
+
     async fn answer<B>(self, request: Request<B>) -> Result<Response, Infallible>
     where
         B: http_body::Body<Error: Into<BoxError>>,
@@ -112,6 +131,7 @@ impl HttpServer {
         if response.status() == StatusCode::METHOD_NOT_ALLOWED {
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
         }
+        response.body_mut().count_in(&self.0.streams);
         if let Some(origin) = cors {
             guard::share_with(origin, response.headers_mut());
         }
@@ -125,6 +145,9 @@ impl Inner {
         B: http_body::Body<Error: Into<BoxError>>,
     {
         let path = head.uri.path().trim_end_matches('/');
+        if let Some(render) = self.metrics.as_ref().filter(|_| path == "/metrics" && head.method == Method::GET) {
+            return Ok(reply::metrics(render(self.streams.load(Ordering::Relaxed))));
+        }
         if self.standalone && !matches!(path, "/mcp" | "/sse") {
             return Err(Refusal::new(StatusCode::NOT_FOUND, "there is nothing here; the MCP endpoint is /mcp"));
         }

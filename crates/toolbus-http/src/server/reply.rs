@@ -1,19 +1,24 @@
 //! Responses: one JSON message, a stream of events, or a refusal.
 
 use std::convert::Infallible;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use futures_util::{Stream, StreamExt};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, StatusCode};
 use http_body::SizeHint;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 use toolbus_core::edge::Frame;
 use toolbus_protocol::{Malformed, RequestId, RpcError};
 
 use super::Accept;
+use crate::body::STALL;
 use crate::headers::{EVENTS, JSON};
 
 /// After this much silence a reply becomes a stream, and a stream gets a comment, so that no proxy
@@ -27,7 +32,25 @@ pub struct Body(Content);
 
 enum Content {
     Whole(Option<Bytes>),
-    Events(BoxStream<'static, Bytes>),
+    Events(mpsc::Receiver<Bytes>, Option<Counted>),
+}
+
+struct Counted(Arc<AtomicUsize>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Body {
+    /// Counts it among `streams` for as long as it lives, if it is one.
+    pub(super) fn count_in(&mut self, streams: &Arc<AtomicUsize>) {
+        if let Content::Events(_, counted) = &mut self.0 {
+            streams.fetch_add(1, Ordering::Relaxed);
+            *counted = Some(Counted(streams.clone()));
+        }
+    }
 }
 
 impl http_body::Body for Body {
@@ -40,7 +63,7 @@ impl http_body::Body for Body {
     ) -> Poll<Option<Result<http_body::Frame<Bytes>, Infallible>>> {
         let chunk = match &mut self.get_mut().0 {
             Content::Whole(bytes) => Poll::Ready(bytes.take()),
-            Content::Events(events) => events.poll_next_unpin(cx),
+            Content::Events(events, _) => events.poll_recv(cx),
         };
         chunk.map(|chunk| chunk.map(|bytes| Ok(http_body::Frame::data(bytes))))
     }
@@ -52,7 +75,7 @@ impl http_body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Content::Whole(bytes) => SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64),
-            Content::Events(_) => SizeHint::default(),
+            Content::Events(..) => SizeHint::default(),
         }
     }
 }
@@ -75,6 +98,10 @@ pub(super) fn health(is_well: bool) -> Response {
     typed(status, "text/plain", Content::Whole(Some(text.into())))
 }
 
+pub(super) fn metrics(text: String) -> Response {
+    typed(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", Content::Whole(Some(text.into())))
+}
+
 /// A response that no other message precedes.
 pub(super) fn single(status: StatusCode, message: Bytes, accept: Accept) -> Response {
     match accept.json || !status.is_success() {
@@ -89,11 +116,22 @@ pub(super) fn event(fields: &str, message: &[u8]) -> Bytes {
 }
 
 pub(super) fn events(events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
-    let kept_alive = stream::unfold(Box::pin(events), |mut events| async {
-        let next = tokio::time::timeout(KEEP_ALIVE, events.next()).await;
-        Some((next.unwrap_or(Some(Bytes::from_static(b":\n\n")))?, events))
+    let (sender, mut receiver) = mpsc::channel(16);
+    // A stream that hyper does not read would stop its call, and that call's timeouts with it.
+    tokio::spawn(async move {
+        let mut events = pin!(events);
+        loop {
+            let event = tokio::select! {
+                () = sender.closed() => return,
+                next = timeout(KEEP_ALIVE, events.next()) => next.unwrap_or(Some(Bytes::from_static(b":\n\n"))),
+            };
+            let Some(event) = event else { return };
+            if sender.send_timeout(event, STALL).await.is_err() {
+                return;
+            }
+        }
     });
-    let mut response = typed(StatusCode::OK, EVENTS, Content::Events(kept_alive.fuse().boxed()));
+    let mut response = typed(StatusCode::OK, EVENTS, Content::Events(receiver, None));
     let headers = response.headers_mut();
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
     headers.insert(HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"));

@@ -2,6 +2,7 @@
 //! kind of fault; `docs/testing.md` lists them.
 #![cfg(unix)]
 
+mod context;
 mod docs;
 mod gateway;
 mod interop;

@@ -29,6 +29,9 @@ async fn borrowed_inside(note: Option<&str>) {}
 async fn pattern((a, b): (u8, u8)) {}
 
 #[tool]
+async fn foreign(#[serde(default)] n: u8) {}
+
+#[tool]
 struct NoFunction;
 
 struct Counter;

@@ -1,5 +1,6 @@
 //! Streamable HTTP with a session: its id, its GET stream, resumption and cancellation.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -7,12 +8,12 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method as Verb, StatusCode};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
-use toolbus_core::transport::spawn_if_running;
+use toolbus_core::transport::{encode, spawn_if_running};
 use toolbus_core::{Backoff, Error, ErrorKind, Request, Result};
 use toolbus_protocol::{Message, Method, Object, Payload, RequestId, Revision, RpcError};
 use tracing::Instrument;
 
-use crate::client::agent::Response;
+use crate::client::agent::{Response, add_absent};
 use crate::client::events::Position;
 use crate::client::remote::{Owner, Rejection, Remote, Reply, discard};
 use crate::headers::{EVENTS, LAST_EVENT, SESSION, VERSION, has_type};
@@ -29,15 +30,27 @@ pub(super) struct Session {
     /// A server may do without an id.
     id: OnceLock<HeaderValue>,
     revision: OnceLock<Revision>,
+    pings: AtomicU64,
 }
 
 impl Session {
     pub fn new(remote: Arc<Remote>) -> Arc<Self> {
-        Arc::new(Self { remote, id: OnceLock::new(), revision: OnceLock::new() })
+        Arc::new(Self { remote, id: OnceLock::new(), revision: OnceLock::new(), pings: AtomicU64::new(0) })
     }
 
     async fn http(&self, verb: Verb, last_event: Option<&Bytes>, body: Bytes) -> Result<Response> {
+        self.http_with(None, verb, last_event, body).await
+    }
+
+    async fn http_with(
+        &self,
+        extra: Option<&HeaderMap>,
+        verb: Verb,
+        last_event: Option<&Bytes>,
+        body: Bytes,
+    ) -> Result<Response> {
         let headers = |headers: &mut HeaderMap| {
+            add_absent(headers, extra);
             let revision = self.revision.get().map(|revision| HeaderValue::from_static(revision.as_str()));
             let last_event = last_event.and_then(|id| HeaderValue::from_bytes(id).ok());
             for (name, value) in [(&SESSION, self.id.get().cloned()), (&VERSION, revision), (&LAST_EVENT, last_event)] {
@@ -48,28 +61,28 @@ impl Session {
         self.remote.agent.send(verb, &self.remote.agent.uri, headers, body).await
     }
 
-    async fn post(&self, revision: Revision, message: &Message) -> Result<Response> {
-        let response = self.http(Verb::POST, None, self.remote.encode(revision, message)?).await?;
+    async fn post(&self, revision: Revision, message: &Message, extra: Option<&HeaderMap>) -> Result<Response> {
+        let response = self.http_with(extra, Verb::POST, None, self.remote.encode(revision, message)?).await?;
         if response.status().is_success() {
-            Ok(response)
-        } else {
-            Err(self.error(self.remote.rejection(response).await))
+            return Ok(response);
+        }
+        let rejection = self.remote.rejection(response).await;
+        match is_refusal(rejection.status) && Box::pin(self.is_gone(revision)).await {
+            true => Err(self.lose()),
+            false => Err(self.remote.error(rejection, false)),
         }
     }
 
-    /// The specification has 404 for a session that is gone. Many servers answer 400 instead.
-    fn is_expired(&self, rejection: &Rejection) -> bool {
-        let text = rejection.text.to_lowercase();
-        let names_it = text.contains("session") || text.contains("not initialized");
-        self.id.get().is_some() && (rejection.status == StatusCode::NOT_FOUND || (rejection.status == 400 && names_it))
-    }
-
-    fn error(&self, rejection: Rejection) -> Error {
-        let wants_stateless = matches!(rejection.rpc, Some((RpcError { code: RpcError::UNSUPPORTED_VERSION, .. }, _)));
-        if !self.is_expired(&rejection) && !wants_stateless {
-            return self.remote.error(rejection, false);
-        }
-        self.lose()
+    /// Tells a session that is gone from a request that was refused, by a `ping`. No error's text
+    /// could, and a wrong guess would run a call twice.
+    async fn is_gone(&self, revision: Revision) -> bool {
+        let id = RequestId::String(format!("ping-{}", self.pings.fetch_add(1, Ordering::Relaxed)).into());
+        let ping = encode(revision, None, &Message::Request { id, method: Method::Ping, params: Payload::default() });
+        let Ok(response) = self.http(Verb::POST, None, ping).await else { return false };
+        let lacks_ping = |rejection: &Rejection| {
+            matches!(rejection.rpc, Some((RpcError { code: RpcError::METHOD_NOT_FOUND, .. }, _)))
+        };
+        is_refusal(response.status()) && !lacks_ping(&self.remote.rejection(response).await)
     }
 
     fn lose(&self) -> Error {
@@ -99,10 +112,11 @@ impl Session {
     }
 
     pub async fn request(self: &Arc<Self>, revision: Revision, id: u64, request: Request) -> Result<Payload> {
-        let Request { method, params, context, .. } = request;
+        let Request { method, params, context, headers, .. } = request;
         let mut unanswered = Unanswered(Some(self), revision, id);
         let outcome = async {
-            let response = self.post(revision, &Message::Request { id: id.into(), method, params }).await?;
+            let response =
+                self.post(revision, &Message::Request { id: id.into(), method, params }, headers.as_deref()).await?;
             self.follow(response, (id, &context)).await
         };
         let outcome = outcome.await;
@@ -144,7 +158,7 @@ impl Session {
     pub async fn send(self: &Arc<Self>, revision: Revision, message: Message) -> Result<()> {
         self.revision.get_or_init(|| revision);
         let late = |_| self.remote.agent.broken(&format!("nothing came for {DELIVERY:?}"));
-        discard(timeout(DELIVERY, self.post(revision, &message)).await.map_err(late)??.into_body());
+        discard(timeout(DELIVERY, self.post(revision, &message, None)).await.map_err(late)??.into_body());
         if matches!(message, Message::Notification { method: Method::Initialized, .. }) {
             let (session, (opened, opening)) = (self.clone(), oneshot::channel());
             let listening = async move {
@@ -179,12 +193,11 @@ impl Session {
                     };
                 }
                 Ok(response) if !matches!(response.status().as_u16(), 408 | 409 | 429 | 500..) => {
-                    let rejection = self.remote.rejection(response).await;
                     // Even a 404 may only mean that a framework has no route for GET.
                     if !has_worked {
-                        return tracing::debug!(status = %rejection.status, "the server offers no GET stream");
+                        return tracing::debug!(status = %response.status(), "the server offers no GET stream");
                     }
-                    if self.is_expired(&rejection) || position.last_id.take().is_none() {
+                    if position.last_id.take().is_none() {
                         return drop(self.lose());
                     }
                 }
@@ -201,6 +214,11 @@ impl Session {
             let _ = timeout(BRIEF, self.http(Verb::DELETE, None, Bytes::new())).await;
         }
     }
+}
+
+/// The specification has 404 for a session that is gone. Many servers answer 400 instead.
+fn is_refusal(status: StatusCode) -> bool {
+    matches!(status, StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND)
 }
 
 /// Tells the server when a caller stops waiting, since a closed connection does not.

@@ -2,11 +2,13 @@
 //! each message to it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{Method as Verb, Uri};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 use toolbus_core::transport::{Driver, Wire};
 use toolbus_core::{Error, ErrorKind, Result};
 use toolbus_protocol::Malformed;
@@ -14,6 +16,9 @@ use tracing::Instrument;
 
 use crate::client::remote::{Events, Remote, discard};
 use crate::headers::{EVENTS, has_type};
+
+const HEAD_START: Duration = Duration::from_millis(50);
+const MAX_POSTS: usize = 1024;
 
 pub(super) async fn open(remote: Arc<Remote>) -> Result<Arc<dyn Wire>> {
     let response = remote.agent.send(Verb::GET, &remote.agent.uri, |_| Ok(()), Bytes::new()).await?;
@@ -27,9 +32,12 @@ pub(super) async fn open(remote: Arc<Remote>) -> Result<Arc<dyn Wire>> {
         let talking = async {
             let target = endpoint(&remote, &mut events).await?;
             let _ = found.send(());
-            // One at a time, since a cancellation must not overtake its request.
-            let posting =
-                stream::poll_fn(|cx| frames.poll_recv(cx)).for_each(|frame| post(&remote, &target, frame, &driver));
+            // Each waits a moment for the one before, so that a cancellation follows its request.
+            let started = stream::poll_fn(|cx| frames.poll_recv(cx)).then(|frame| {
+                let mut posting = Box::pin(post(&remote, &target, frame, &driver));
+                async { timeout(HEAD_START, &mut posting).await.is_err().then_some(posting) }
+            });
+            let posting = started.filter_map(std::future::ready).for_each_concurrent(MAX_POSTS, |slow| slow);
             tokio::select! {
                 () = posting => Ok(()),
                 error = read(&mut events, &driver) => error,

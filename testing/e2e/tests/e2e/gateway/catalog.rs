@@ -177,3 +177,30 @@ async fn bad_arguments_do_not_reach_the_upstream() {
         upstream.seen("tools/call").iter().map(|seen| seen.message["params"]["arguments"]["n"].clone()).collect();
     assert_eq!(sent, [json!(5), json!(true)]);
 }
+
+#[tokio::test]
+async fn g1_a_list_that_hangs_and_a_refused_subscription_hide_no_tool() {
+    static LISTENS: AtomicUsize = AtomicUsize::new(0);
+    let served = serve(sample("sample").filter(async |request: Request, next: Next| match request.method {
+        toolbus::Method::ListResources => std::future::pending().await,
+        toolbus::Method::Listen if LISTENS.fetch_add(1, Ordering::Relaxed) == 0 => Err(Error::msg("not yet")),
+        _ => next.run(request).await,
+    }));
+    let served = served.await;
+    let rig = gateway(&format!("startup_wait = \"0s\"\n{}", by_url("up", &served.url))).await;
+    let client = rig.connect(MODERN).await;
+    eventually(async || client.call_tool("up__grow", json!({ "name": "new" })).await.is_ok()).await;
+    eventually(async || tool_names(&client).await.contains(&"up__new".into())).await;
+    eventually(async || LISTENS.load(Ordering::Relaxed) == 2).await;
+}
+
+#[tokio::test]
+async fn g11_a_name_waits_for_the_upstream_with_the_first_claim_to_it() {
+    let served = serve(sample("second")).await;
+    let rig = gateway(
+        &(by_script("a", "sleep 0.3; exec \"$0\"") + "prefix = \"\"\n" + &by_url("b", &served.url) + "prefix = \"\""),
+    )
+    .await;
+    eventually(async || rig.gateway.upstreams()[1].is_up()).await;
+    says(Raw::modern(&rig.url, "tools/call", json!({ "name": "whoami" })).send().await.text().await, &["\"sample "]);
+}

@@ -26,6 +26,9 @@ fn a_fault_shows_the_file_the_line_and_the_fix() {
         ("[limits]\nmax_depth = 0", "2:13", "above 0"),
         ("[limits]\nother = 1", "2:1", "the keys here are max_message_bytes"),
         ("secret = \"${UNSET}\"", "1:10", "UNSET, which is not set"),
+        ("[upstreams.a]\ncommand = \"x\"\nlisten = \"h:1\"", "3:10", "above the first table"),
+        ("[upstreams.a]\nurl = \"http://h\"\nforward_headers = [\"Authorization\"]", "3:20", "credential"),
+        ("[tools.\"a/b\"]\nidempotent = true", "1:1", "an upstream of this file"),
         ("a = 1\nb = \"é", "2:7", "not valid TOML"),
     ] {
         says(fault("toolbus.toml", text), &[&format!("toolbus.toml:{place}: "), fix]);
@@ -33,6 +36,8 @@ fn a_fault_shows_the_file_the_line_and_the_fix() {
     }
     for (text, place, fix) in [
         ("", "1:1", "empty"),
+        ("{\"servers\": {}}", "1:13", "must be named `mcpServers`"),
+        ("{\"mcpServers\": {\"a\": {\"comand\": \"x\"}}}", "1:33", "did you mean `command`?"),
         ("[]", "1:1", "the file must be a table"),
         ("{\"other\": {}}", "1:1", "no `mcpServers`"),
         ("{\"mcpServers\": {\n\"a\": {\"command\": [] }}}", "2:18", "`mcpServers.a.command` must be a string"),

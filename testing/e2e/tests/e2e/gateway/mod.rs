@@ -5,4 +5,5 @@ mod config;
 mod questions;
 mod resources;
 mod settings;
+mod shared_process;
 mod supervision;

@@ -81,3 +81,15 @@ async fn a_change_names_the_uri_that_was_subscribed_to() {
     call(&client, "b__touch", json!({ "uri": "note://common" })).await;
     assert_eq!(soon(changes.next()).await, Some(Change::Resource("toolbus://b/note://common".into())));
 }
+
+#[tokio::test]
+async fn a_change_below_a_watched_uri_is_passed_on() {
+    let rig = gateway(&by_stdio("up", LEGACY)).await;
+    let client = rig.connect(MODERN).await;
+    let mut changes =
+        client.subscribe(SubscriptionFilter::new().resource_subscriptions(["sample://own"])).await.unwrap();
+    for uri in ["sample://owner", "sample://own/part"] {
+        call(&client, "up__touch", json!({ "uri": uri })).await;
+    }
+    assert_eq!(soon(changes.next()).await, Some(Change::Resource("sample://own/part".into())));
+}

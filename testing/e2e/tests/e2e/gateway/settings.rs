@@ -107,12 +107,14 @@ async fn g12_a_shared_secret_lets_another_replica_take_the_answer() {
 #[tokio::test]
 async fn g12_limits() {
     let limits = "limits = { max_message_bytes = 9000, max_depth = 12, max_calls = 1, max_sessions = 1, \
-                  max_subscriptions = 1, max_parked = 1 }\n";
+                  max_subscriptions = 1, max_parked = 1, max_baggage_bytes = 5 }\n";
     let rig = gateway(&(limits.to_owned() + &by_stdio("up", LEGACY))).await;
     let tool = |name: &str, arguments: Value| json!({ "name": name, "arguments": arguments });
     let echo = |text: Value| Raw::modern(&rig.url, "tools/call", tool("up__echo", json!({ "text": text })));
     says(echo(json!("x".repeat(9000))).refusal().await.2, &["9000", "max_message_bytes"]);
     says(echo((0..12).fold(json!(0), |inner, _| json!([inner]))).refusal().await.2, &["12", "max_depth"]);
+
+    says(echo(json!("x")).header("baggage", "k=1234").refusal().await.2, &["max_baggage_bytes"]);
 
     let session = Raw::session(&rig.url, LEGACY).await;
     says(Raw::post(&rig.url, initialize(LEGACY)).refusal().await.2, &["max_sessions"]);

@@ -88,3 +88,38 @@ async fn a_call_whose_fate_is_unknown_is_not_sent_again() {
     says(rig.connect(MODERN).await.call_tool("up__one", ()).await.unwrap_err(), &["may have run"]);
     assert_eq!((upstream.seen("tools/call").len(), logged("hunter3").len()), (1, 0));
 }
+
+#[tokio::test]
+async fn an_upstreams_words_never_show_the_secrets_that_it_was_given() {
+    let upstream = mock::mock(|seen| {
+        let key = seen.headers["authorization"].to_str().unwrap();
+        let error = json!({ "jsonrpc": "2.0", "id": seen.message["id"], "error": { "code": 1, "message": key, "data": { "key": key } } });
+        mock::events(format!("data: {error}\n\n")).filter(|_| seen.method == "tools/call")
+    });
+    let noisy = by_script("noisy", r#"echo "$PEM" >&2; printf '%0190d%s\n' 0 "$PEM"; exec "$0""#)
+        + "env.PEM = \"${GIVES_hunter5first}\\n${GIVES_hunter5second}\"\n";
+    let rig =
+        gateway(&(noisy + &by_url("up", &upstream.await.url) + "headers.Authorization = \"Bearer hunter5third\""))
+            .await;
+    let reply = raw::Raw::modern(&rig.url, "tools/call", json!({ "name": "up__one" })).send().await.text().await;
+    assert!(reply.contains("Bearer [secret]") && !reply.contains("hunter5"), "{reply}");
+    assert_eq!((logged("hunter5").len(), logged("000000[secret]").is_empty()), (0, false));
+}
+
+#[tokio::test]
+async fn a_start_that_keeps_failing_is_logged_once() {
+    let (dir, _) = file("other", "");
+    let attempts = dir.path().join("attempts");
+    let _rig = gateway(&by_script("up", &format!("echo 'no key, 58' >&2; printf x >>{attempts:?}; exit 1"))).await;
+    eventually(async || std::fs::read(&attempts).is_ok_and(|marks| marks.len() > 5)).await;
+    assert_eq!(logged("no key, 58").iter().filter(|line| *line == "no key, 58").count(), 1);
+}
+
+#[tokio::test]
+async fn a_command_that_is_not_found_gets_the_fitting_advice() {
+    for (command, advice) in [("~/bin/x", "${HOME}"), ("$HOME/x", "${HOME}"), ("npx -y x", "`args`")] {
+        let rig = gateway(&format!("[upstreams.up]\ncommand = {command:?}")).await;
+        says(rig.connect(MODERN).await.call_tool("up__x", ()).await.unwrap_err(), &["upstream `up` is not up"]);
+        says(rig.status(0), &[advice]);
+    }
+}

@@ -168,3 +168,30 @@ async fn an_older_revision_is_asked_only_what_it_can_be() {
         &["elicitation"],
     );
 }
+
+#[tokio::test]
+async fn a_question_that_a_test_did_not_script_is_an_error_in_each_era() {
+    for era in ERAS {
+        says(
+            test_client(server(), era).await.call_tool("pay", json!({ "id": 1 })).await.unwrap_err(),
+            &["no answer to \"Pay 1?\""],
+        );
+    }
+}
+
+#[tokio::test]
+async fn progress_never_goes_back_between_rounds() {
+    #[tool]
+    async fn restarting(progress: Progress, ask: Ask) -> Result<()> {
+        (1..=2).for_each(|done| progress.report(done, 3));
+        ask.confirm("Go on?").await.inspect(|()| progress.report(3, 3))
+    }
+    let (client, (seen, updates)) = (test_client(server().tool(restarting), LEGACY).await, std::sync::mpsc::channel());
+    client
+        .confirm()
+        .call_tool("restarting", ())
+        .on_progress(move |update| seen.send(update.progress).unwrap())
+        .await
+        .unwrap();
+    assert_eq!(Vec::from_iter(updates), [1.0, 2.0, 3.0]);
+}

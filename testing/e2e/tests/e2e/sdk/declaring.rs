@@ -222,12 +222,15 @@ async fn faults_show_at_start_up() {
     async fn mismatched(y: String) -> String {
         y
     }
+    #[tool]
+    async fn contradicting(#[arg(default = 0, minimum = 1)] _n: u8) {}
     async fn plain() {}
     let named = |name| ToolDef::new(name, || async { Ok(()) });
     let pass = async |request, next: Next| next.run(request).await;
     for (server, parts) in [
         (server().tool(stateful), ["State<u8>", ".state("]),
         (server().tool(search).items(Items::new().tool(search)), ["\"find\"", "twice"]),
+        (server().tool(contradicting), ["default of `n`", "constraints"]),
         (server().tool(plain), ["plain", "put `#[tool]` on it"]),
         (server().prompt(search), ["search", "put `#[prompt]` on it"]),
         (server().resource(mismatched), ["`y`", "{y}"]),

@@ -91,3 +91,71 @@ async fn a_result_is_held_to_its_schema_unless_validation_is_off() {
         (r#"{"n":"x"}"#.into(), "{}".into())
     );
 }
+
+#[tokio::test]
+async fn s5_a_tagged_enum_is_explained_by_its_tag() {
+    #[derive(serde::Serialize, serde::Deserialize, JsonSchema)]
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    enum Target {
+        Id { id: i64 },
+        Title { title: String },
+    }
+    #[tool]
+    async fn open(target: Target) -> String {
+        json!(target).to_string()
+    }
+    let client = test_client(Server::new("test", "1.0.0").tool(open), MODERN).await;
+    for (target, expected) in [
+        (json!({ "kind": "id" }), "target.id: expected integer, but it is missing"),
+        (json!({ "kind": "Id", "id": 1 }), r#"target.kind: expected "id" or "title", got "Id""#),
+        (json!({ "id": 1 }), r#"form 1: target.kind: expected "id", but it is missing"#),
+        (json!({ "kind": "id", "id": "1" }), r#""id":1"#),
+    ] {
+        says(client.call_tool("open", json!({ "target": target })).await.unwrap().text(), &[expected]);
+    }
+}
+
+#[tokio::test]
+async fn a_misspelled_argument_is_refused_and_a_foreign_one_is_ignored() {
+    #[tool]
+    async fn delete(dry_run: Option<bool>) -> bool {
+        dry_run.unwrap_or(false)
+    }
+    let client = test_client(Server::new("test", "1.0.0").tool(delete), MODERN).await;
+    for name in ["dryRun", "dry-run", "dry_rnu"] {
+        says(
+            client.call_tool("delete", json!({ name: true })).await.unwrap().text(),
+            &[&format!("{name}: unknown; did you mean dry_run?")],
+        );
+    }
+    assert_eq!(call(&client, "delete", json!({ "dry_run": true, "sessionId": "s" })).await, "true");
+}
+
+#[tokio::test]
+async fn neither_a_value_nor_a_schema_makes_the_work_explode() {
+    let branch =
+        |op| json!({ "type": "object", "properties": { "op": { "const": op }, "x": { "$ref": "#/$defs/e" } } });
+    let expression = json!({ "oneOf": [branch("not"), branch("neg"), { "type": "string" }] });
+    let schema =
+        json!({ "type": "object", "properties": { "e": { "$ref": "#/$defs/e" } }, "$defs": { "e": expression } });
+    let client = test_client(checked(schema), MODERN).await;
+    let nested = |depth, leaf| json!({ "e": (0..depth).fold(leaf, |inner, _| json!({ "op": "not", "x": inner })) });
+    call(&client, "t", nested(60, json!("leaf"))).await;
+    says(client.call_tool("t", nested(60, json!(1))).await.unwrap().text(), &["too deep to say where"]);
+    says(client.call_tool("t", nested(2, json!(1))).await.unwrap().text(), &["e.x.x: expected"]);
+
+    let link = |n| json!({ "$ref": format!("#a{n}") });
+    let doubling: Value = (0..40)
+        .map(|n| {
+            (format!("d{n}"), json!({ "$anchor": format!("a{n}"), "allOf": [link((n + 1) % 40), link((n + 1) % 40)] }))
+        })
+        .collect();
+    says(
+        checked(json!({ "type": "object", "properties": { "p": link(0) }, "$defs": doubling }))
+            .build()
+            .await
+            .err()
+            .unwrap(),
+        &["100000 parts"],
+    );
+}

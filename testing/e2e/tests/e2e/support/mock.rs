@@ -53,7 +53,7 @@ pub async fn mock(answer: impl Fn(&Seen) -> Option<Response> + Send + Sync + 'st
     Mock { url: serve_app(axum::Router::new().fallback(handler)).await + "/mcp", seen }
 }
 
-fn usual(request: &Seen) -> Option<Response> {
+pub fn usual(request: &Seen) -> Option<Response> {
     match &*request.method {
         "initialize" => request.result(json!({
             "protocolVersion": "2025-11-25",

@@ -203,3 +203,24 @@ async fn s6_results_are_decoded_by_their_type_and_keep_what_is_unknown() {
         any_client().capabilities(ClientCapabilities::new().elicitation(Map::new())).connect(Http::new(&served.url));
     says(cannot_answer.await.unwrap().call_tool("pay", json!({ "id": 1 })).await.unwrap_err(), &["no callback"]);
 }
+
+#[tokio::test]
+async fn s13_a_slow_post_does_not_block_the_transport_of_2024_11_05() {
+    let mcp = toolbus::server::HttpServer::new(&sample("sample").build().await.unwrap());
+    let hold_large = async |request: axum::extract::Request, next: axum::middleware::Next| match request
+        .headers()
+        .get("content-length")
+        .is_some_and(|length| length.len() > 3)
+    {
+        true => std::future::pending().await,
+        false => next.run(request).await,
+    };
+    let origin =
+        serve_app(axum::Router::new().route_service("/sse", mcp).layer(axum::middleware::from_fn(hold_large))).await;
+    let client = any_client().connect(Http::new(&format!("{origin}/sse")).sse()).await.unwrap();
+    tokio::select! {
+        biased;
+        _ = call(&client, "echo", json!({ "text": "x".repeat(2000) })) => panic!("it was not held"),
+        text = soon(call(&client, "echo", json!({ "text": "quick" }))) => assert_eq!(text, "quick"),
+    }
+}

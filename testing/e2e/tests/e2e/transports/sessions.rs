@@ -144,3 +144,37 @@ async fn s15_both_transports_count_against_the_cap_until_they_end() {
     session.unwrap().unwrap().close().await;
     eventually(async || open.send().await.status == 200).await;
 }
+
+#[tokio::test]
+async fn the_responses_of_a_batch_are_bounded() {
+    let served = serve(sample("sample").limits(limits(|limits| limits.max_message_bytes = 10_000))).await;
+    let batch: Value = (1..=50).map(|id| message(id, "tools/list", json!({}))).collect();
+    let answers = Raw::session(&served.url, Revision::V2025_03_26).await.body(batch).send().await.json().await;
+    assert!(answers[0]["result"].is_object() && answers[49]["id"].is_u64() && answers.to_string().len() < 20_000);
+    says(&answers[49]["error"]["message"], &["max_message_bytes"]);
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_loses_its_call() {
+    #[tool]
+    async fn flood(context: Context, ended: State<tokio::sync::Notify>) {
+        let sink = context.sink().clone();
+        tokio::spawn(async move {
+            sink.cancelled().await;
+            ended.notify_one();
+        });
+        loop {
+            context.sink().ready().await;
+            context.log(LogLevel::Error, "x".repeat(1 << 20));
+        }
+    }
+    #[tool]
+    async fn ended(ended: State<tokio::sync::Notify>) {
+        ended.notified().await;
+    }
+    let served = serve(sample("sample").state(tokio::sync::Notify::new()).tool(flood).tool(ended)).await;
+    let params = json!({ "name": "flood", "_meta": { "io.modelcontextprotocol/logLevel": "info" } });
+    let _unread = Raw::modern(&served.url, "tools/call", params).send().await;
+    pass(Duration::from_secs(200)).await;
+    soon(call(&served.connect(MODERN).await, "ended", json!({}))).await;
+}

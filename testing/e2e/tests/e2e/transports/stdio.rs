@@ -117,7 +117,7 @@ async fn s10_closing_ends_descendants_even_if_they_ignore_signals() {
 
 #[tokio::test]
 async fn s11_noise_on_stdout_and_a_flood_on_stderr_do_no_harm() {
-    let noisy = r#"printf '\357\273\277Starting up 41\n\n{"level":"info"}\n[1]\nno break '; yes 'é' | head -c 200000 | tr -d '\n' >&2; exec "$0""#;
+    let noisy = r#"printf '\357\273\277Starting up 41\n\n{"level":"info"}\n[1]\nReceived: {"jsonrpc":"2.0","id":1,"result":{}}\n'; yes 'é' | head -c 200000 | tr -d '\n' >&2; exec "$0""#;
     for era in ERAS {
         let client = client(era).connect(script(noisy)).await.unwrap();
         assert_eq!(call(&client, "echo", json!({ "text": "x" })).await, "x");

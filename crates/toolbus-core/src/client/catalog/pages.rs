@@ -7,26 +7,25 @@ use toolbus_protocol::{Json, Method, Object, Payload};
 
 use crate::{Error, ErrorKind, Limits, Result};
 
-/// A whole list.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Listing {
-    /// The items as the server wrote them, in its order.
+pub(super) const LONGEST_TTL: Duration = Duration::from_secs(365 * 86_400);
+
+pub(super) struct Listing {
     pub items: Vec<Json>,
-    /// The shortest `ttlMs` of the pages, where it is above zero.
+    /// The shortest `ttlMs` of the pages.
     pub ttl: Option<Duration>,
+    pub is_public: bool,
 }
 
-/// Follows the cursors of the list that `method` asks for. `fetch` sends one request.
-///
-/// A list may have `max_pages` pages, and four times `max_message_bytes` in all.
-pub async fn list_all<F>(method: &Method, limits: &Limits, fetch: impl Fn(Payload) -> F) -> Result<Listing>
+/// Follows the cursors of a list, which may have `max_pages` pages and four times
+/// `max_message_bytes` in all. `fetch` sends one request.
+pub(super) async fn read<F>(method: &Method, limits: &Limits, fetch: impl Fn(Payload) -> F) -> Result<Listing>
 where
     F: Future<Output = Result<Payload>>,
 {
     let key = method.list_key().ok_or_else(|| Error::method_not_found(method))?;
     let fault = |kind, why: String| Error::new(kind, format!("the server's `{method}` {why}"));
-    let (mut listing, mut cursors, mut params, mut bytes) = (Listing::default(), HashSet::new(), Object::new(), 0);
+    let mut listing = Listing { items: Vec::new(), ttl: None, is_public: true };
+    let (mut cursors, mut params, mut bytes) = (HashSet::new(), Object::new(), 0);
     loop {
         let page = fetch(params.clone().into()).await?;
         bytes += page.size_hint();
@@ -34,8 +33,13 @@ where
         let items =
             page.fields.get(key).and_then(|all| if all.is_null() { Some(Vec::new()) } else { all.to_array().ok() });
         listing.items.extend(items.ok_or_else(|| fault(ErrorKind::Protocol, format!("has no array `{key}`")))?);
-        let ttl = page.fields.get("ttlMs").and_then(|ttl| ttl.decode().ok()).filter(|ttl| *ttl > 0);
-        listing.ttl = listing.ttl.into_iter().chain(ttl.map(Duration::from_millis)).min();
+        let ttl = page.fields.get("ttlMs").and_then(|ttl| ttl.text().parse::<f64>().ok());
+        listing.ttl = listing
+            .ttl
+            .into_iter()
+            .chain(ttl.map(|millis| Duration::from_millis(millis as u64).min(LONGEST_TTL)))
+            .min();
+        listing.is_public &= page.fields.get_str("cacheScope").as_deref() == Some("public");
 
         let Some(cursor) = page.fields.get("nextCursor").filter(|cursor| !cursor.is_null()) else { return Ok(listing) };
         if !cursors.insert(cursor.clone()) {

@@ -1,0 +1,146 @@
+//! The items of a list: checked, repaired where that changes no meaning, and compiled.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use toolbus_protocol::types::{Prompt, Resource, ResourceTemplate, Tool};
+use toolbus_protocol::{Json, Method, Object};
+
+use crate::{Contract, Error, Result};
+
+/// Some serializers write null for these when they are absent, which the protocol's schema forbids.
+const OPTIONAL: &[&str] = &[
+    "_meta",
+    "annotations",
+    "arguments",
+    "description",
+    "icons",
+    "inputSchema",
+    "mimeType",
+    "outputSchema",
+    "size",
+    "title",
+];
+
+/// The usable items of one of a server's lists, in its order.
+#[derive(Default)]
+pub struct List {
+    entries: Vec<Arc<Entry>>,
+    by_id: HashMap<String, usize>,
+    notes: Vec<String>,
+    sources: Vec<Json>,
+}
+
+/// A tool, prompt, resource or template of a [`List`].
+#[non_exhaustive]
+pub struct Entry {
+    /// Its name, URI or template.
+    pub id: String,
+    /// Its declaration, which fits the protocol's schema.
+    pub declared: Json,
+    /// What a tool's schemas demand.
+    pub contract: Contract,
+    /// Whether a tool is declared idempotent or read-only.
+    pub idempotent: bool,
+    source: Json,
+    note: Option<String>,
+}
+
+impl List {
+    /// The items.
+    pub fn entries(&self) -> &[Arc<Entry>] {
+        &self.entries
+    }
+
+    /// The item with this name, URI or template.
+    pub fn get(&self, id: &str) -> Option<&Arc<Entry>> {
+        self.by_id.get(id).map(|index| &self.entries[*index])
+    }
+
+    /// An item that is at fault is set aside, since a strict client would refuse the whole list
+    /// for it. What is unchanged comes from `previous`. Returns the new faults too.
+    pub(super) fn build(
+        method: &Method,
+        sources: Vec<Json>,
+        previous: Arc<Self>,
+        validate: bool,
+    ) -> (Arc<Self>, Vec<String>) {
+        if previous.sources == sources {
+            return (previous, Vec::new());
+        }
+        let (noun, key) = method.list_terms().unwrap_or_default();
+        let known: HashMap<_, _> = previous.entries.iter().map(|entry| (&entry.source, entry)).collect();
+        let mut list = Self::default();
+        for source in &sources {
+            let members = source.to_object().unwrap_or_default();
+            let Some(id) = members.get_str(key).filter(|id| !id.is_empty()).map(String::from) else {
+                list.notes.push(format!("a {noun} is set aside: it has no `{key}`"));
+                continue;
+            };
+            let entry = match known.get(source) {
+                _ if list.by_id.contains_key(&id) => Err(Error::msg("it is listed twice")),
+                Some(entry) => Ok(Arc::clone(entry)),
+                None => Entry::new(method, &id, source, members, validate).map(Arc::new),
+            };
+            let note =
+                entry.as_ref().map_or_else(|error| Some(format!("is set aside: {error}")), |entry| entry.note.clone());
+            list.notes
+                .extend(note.map(|note| format!("the {noun} {id:.200?} {:.400}", note.replace(char::is_control, " "))));
+            if let Ok(entry) = entry {
+                list.by_id.insert(id, list.entries.len());
+                list.entries.push(entry);
+            }
+        }
+        let reported: HashSet<_> = previous.notes.iter().collect();
+        let fresh = list.notes.iter().filter(|note| !reported.contains(note)).cloned().collect();
+        (Arc::new(Self { sources, ..list }), fresh)
+    }
+}
+
+impl Entry {
+    fn new(method: &Method, id: &str, source: &Json, mut members: Object, validate: bool) -> Result<Self> {
+        members.retain(|key, value| !value.is_null() || !OPTIONAL.contains(&key));
+        if *method == Method::ListTools {
+            complete_schema(&mut members)?;
+        }
+        let (declared, contract) = (Json::from(members), Contract::default());
+        let mut entry =
+            Self { id: id.into(), declared, contract, idempotent: false, source: source.clone(), note: None };
+        match method {
+            Method::ListTools => entry.compile(validate)?,
+            Method::ListPrompts => drop(entry.declared.decode::<Prompt>()?),
+            Method::ListResources => drop(entry.declared.decode::<Resource>()?),
+            _ => drop(entry.declared.decode::<ResourceTemplate>()?),
+        }
+        Ok(entry)
+    }
+
+    /// A schema that does not compile leaves the check to the server.
+    fn compile(&mut self, validate: bool) -> Result<()> {
+        let Tool { input_schema, output_schema, annotations, .. } = self.declared.decode()?;
+        self.idempotent =
+            annotations.is_some_and(|hints| hints.idempotent_hint == Some(true) || hints.read_only_hint == Some(true));
+        let unchecked = Contract::unchecked(&input_schema)?;
+        self.contract = match validate.then(|| Contract::new(&input_schema, output_schema.as_ref())) {
+            None => unchecked,
+            Some(Ok(contract)) => contract,
+            Some(Err(error)) => {
+                self.note = Some(format!("can be called, but {error}"));
+                Contract::new(&input_schema, None).unwrap_or(unchecked)
+            }
+        };
+        Ok(())
+    }
+}
+
+/// Arguments are always an object, so saying so changes nothing but satisfies strict clients.
+fn complete_schema(tool: &mut Object) -> Result<()> {
+    let schema = tool.get("inputSchema").unwrap_or(&Json::EMPTY_OBJECT).to_object();
+    let schema = schema.map_err(|_| Error::msg("its input schema is not an object"))?;
+    match schema.get("type").map(Json::as_str) {
+        None => tool.set("inputSchema", schema.with("type", "object")),
+        Some(Some(kind)) if kind == "object" => {}
+        Some(_) => return Err(Error::msg("its input schema does not have the type \"object\"")),
+    }
+    Ok(())
+}

@@ -1,0 +1,5 @@
+mod catalog;
+mod chain;
+mod metrics;
+mod propagation;
+mod resilience;
