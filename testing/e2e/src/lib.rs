@@ -15,4 +15,6 @@ mod snippets {
     struct Servers;
     #[doc = include_str!("../../../docs/clients.md")]
     struct Clients;
+    #[doc = include_str!("../../../docs/context.md")]
+    struct Context;
 }

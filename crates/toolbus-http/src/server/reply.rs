@@ -116,7 +116,7 @@ pub(super) fn event(fields: &str, message: &[u8]) -> Bytes {
 }
 
 pub(super) fn events(events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
-    let (sender, mut receiver) = mpsc::channel(16);
+    let (sender, receiver) = mpsc::channel(16);
     // A stream that hyper does not read would stop its call, and that call's timeouts with it.
     tokio::spawn(async move {
         let mut events = pin!(events);

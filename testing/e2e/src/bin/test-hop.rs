@@ -14,16 +14,17 @@ enum Role {
     /// Prints its URL, and serves
     Serve { versions: Versions },
     /// Prints the outcome of one call
-    Call { url: String, tool: String, arguments: Json, budget_ms: u64 },
+    Call { url: String, tool: String, arguments: String, budget_ms: u64 },
 }
 
 /// Returns the budget that it has, and then what `tool` at `url` returns.
 #[tool]
 async fn relay(url: String, tool: String, forever: bool, snapshot: Snapshot) -> Result<String> {
+    let budget = snapshot.budget().unwrap_or_default().as_millis();
     let client = Client::builder("hop", "1.0.0").connect(Http::new(&url)).await?;
     let calling = async { client.call_tool(&tool, json!({ "forever": forever })).await };
     let result = calling.instrument(tracing::info_span!("own work")).await?;
-    Ok(format!("{} {}", snapshot.budget().unwrap_or_default().as_millis(), result.text()))
+    Ok(format!("{budget} {}", result.text()))
 }
 
 /// Returns the budget that it has, or reports progress until it is stopped.
@@ -48,7 +49,8 @@ async fn main() -> Result<()> {
         }
         Role::Call { url, tool, arguments, budget_ms } => {
             let client = Client::builder("hop", "1.0.0").connect(Http::new(&url)).await?;
-            let outcome = client.call_tool(&tool, arguments).budget(Duration::from_millis(budget_ms)).await;
+            let outcome =
+                client.call_tool(&tool, arguments.parse::<Json>()?).budget(Duration::from_millis(budget_ms)).await;
             println!("{}", outcome.map_or_else(|error| error.to_string(), |result| result.text()));
             Ok(())
         }

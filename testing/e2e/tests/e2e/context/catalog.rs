@@ -111,7 +111,10 @@ async fn a_private_list_serves_only_the_caller_for_whom_it_was_read() {
 async fn what_is_unchanged_is_not_compiled_again() {
     let (endpoint, handle, listing) = listing(None, false).await;
     let catalog = Catalog::new("test", endpoint.handler().clone(), Limits::default(), Duration::from_secs(300), true);
-    let read = async || catalog.fresh(&Method::ListTools, &Snapshot::default()).await.unwrap();
+    let read = async || {
+        catalog.invalidate(&Change::Tools);
+        catalog.fresh(&Method::ListTools, &Snapshot::default()).await.unwrap()
+    };
     let (first, same) = (read().await, read().await);
     handle.add(named("second")).unwrap();
     let grown = read().await;
