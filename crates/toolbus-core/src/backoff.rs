@@ -4,6 +4,16 @@ use std::time::Duration;
 
 /// Delays that double from 100 ms to 30 s, each cut by up to a quarter at random so that peers
 /// who failed together do not return together.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use toolbus_core::Backoff;
+/// let mut backoff = Backoff::default();
+/// let first = backoff.after(Duration::ZERO);
+/// let second = backoff.after(Duration::ZERO);
+/// assert!(first < second);
+/// assert!(backoff.after(Duration::from_secs(60)) < second); // It had recovered.
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Backoff {
     failures: u32,

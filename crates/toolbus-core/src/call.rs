@@ -12,6 +12,19 @@ use crate::sink::Polled;
 use crate::{BoxFuture, Error, ErrorKind, Handler, Request, Result, Sink};
 
 /// What a [`Call`] yields.
+///
+/// ```
+/// # use toolbus_core::{Call, Event, Result};
+/// # use toolbus_protocol::Payload;
+/// async fn finish(mut call: Call) -> Result<Payload> {
+///     loop {
+///         match call.next().await {
+///             Event::Notification(method, params) => eprintln!("{method}: {}", params.to_json()),
+///             Event::Done(outcome) => return outcome,
+///         }
+///     }
+/// }
+/// ```
 #[derive(Debug)]
 pub enum Event {
     /// Progress, a log message or, on a subscription, a change.
@@ -27,6 +40,18 @@ pub(crate) enum Step {
 }
 
 /// A running request. It advances only while it is polled, and dropping it cancels it.
+///
+/// ```
+/// # use toolbus_core::{Call, Context, Event, Request, server::{Server, ToolDef}};
+/// # use toolbus_protocol::{Method, Object, types::CallToolResult};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # let endpoint = Server::new("demo", "1.0").tool(ToolDef::new("ping", || async { Ok("pong") })).build().await?;
+/// let request = Request::new(Method::CallTool, Object::new().with("name", "ping"), Context::default());
+/// let mut call = Call::start(endpoint.handler().clone(), request);
+/// let Event::Done(outcome) = call.next().await else { panic!("`ping` sends no notification") };
+/// assert_eq!(outcome?.decode::<CallToolResult>()?.text(), "pong");
+/// # Ok(()) }
+/// ```
 pub struct Call {
     future: Option<BoxFuture<'static, Result<Payload>>>,
     outcome: Option<Result<Payload>>,

@@ -34,6 +34,21 @@ where
 }
 
 /// The filters after this one, and then the handler.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use toolbus_core::{Context, Error, Next, Request, server::{Server, ToolDef}};
+/// # use toolbus_protocol::{Method, Payload};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # let endpoint = Server::new("demo", "1.0").tool(ToolDef::new("ping", || async { Ok("pong") })).build().await?;
+/// let closed = async |request: Request, next: Next| match request.method {
+///     Method::CallTool => Err(Error::msg("the shop is closed")),
+///     _ => next.run(request).await,
+/// };
+/// let chain = Next::new(endpoint.handler().clone()).behind(Arc::new(closed));
+/// assert!(chain.run(Request::new(Method::ListTools, Payload::default(), Context::default())).await.is_ok());
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Next(Arc<dyn Handler>);
 

@@ -10,6 +10,15 @@ use toolbus_protocol::{Message, Method, Object, Payload};
 use crate::{Result, Sink};
 
 /// Something that a subscription reports.
+///
+/// ```
+/// # use toolbus_core::Change;
+/// # use toolbus_protocol::{Method, Object};
+/// let params = Object::new().with("uri", "orders://A-1").into();
+/// let change = Change::from_notification(&Method::ResourceUpdated, &params);
+/// assert_eq!(change, Some(Change::Resource("orders://A-1".into())));
+/// assert_eq!(Change::of_list(&Method::ListTemplates), Some(Change::Resources));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Change {
@@ -69,6 +78,27 @@ impl Change {
 }
 
 /// The open subscriptions of a server.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use toolbus_core::{BoxFuture, Call, Change, Context, Event, Handler, Hub, Request, Result};
+/// # use toolbus_protocol::{Method, Payload, types::SubscriptionFilter};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// struct Changes(Hub);
+///
+/// impl Handler for Changes {
+///     fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
+///         Box::pin(async move { match self.0.listen(&SubscriptionFilter::lists(), request.context.sink())?.await {} })
+///     }
+/// }
+///
+/// let changes = Arc::new(Changes(Hub::default()));
+/// let mut call = Call::start(changes.clone(), Request::new(Method::Listen, Payload::default(), Context::default()));
+/// call.acknowledged().await?;
+/// changes.0.publish(&Change::Tools);
+/// assert!(matches!(call.next().await, Event::Notification(Method::ToolsChanged, _)));
+/// # Ok(()) }
+/// ```
 #[derive(Default)]
 pub struct Hub(Mutex<Listeners>);
 

@@ -48,6 +48,16 @@ pub fn mismatch(name: &HeaderName, why: &str) -> Error {
 }
 
 /// The arguments of one tool that its schema marks with `x-mcp-header`.
+///
+/// ```
+/// # use serde_json::json;
+/// # use toolbus_core::mirror::ParamHeaders;
+/// let schema = json!({ "properties": { "region": { "type": "string", "x-mcp-header": "Region" } } });
+/// let mut headers = http::HeaderMap::new();
+/// ParamHeaders::from_schema(&schema.into())?.write(Some(&json!({ "region": "eu" }).into()), &mut headers)?;
+/// assert_eq!(headers["mcp-param-region"], "eu");
+/// # Ok::<(), toolbus_core::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct ParamHeaders(Option<Arc<[Mark]>>);
 

@@ -6,6 +6,22 @@ use toolbus_protocol::{Json, Method, Object, Payload};
 use crate::{Error, ErrorKind, Limits, Request, Result};
 
 /// The encoded pages of one list. Two are equal when they list the same text.
+///
+/// ```
+/// # use serde_json::json;
+/// # use toolbus_core::{Context, Limits, Pages, Request};
+/// # use toolbus_protocol::{Method, Payload, types::ListPromptsResult};
+/// let mut limits = Limits::default();
+/// limits.page_size = 2;
+/// let prompts = ["plan", "review", "summary"].map(|name| json!({ "name": name }).into());
+/// let pages = Pages::new(&Method::ListPrompts, prompts, &limits);
+///
+/// let request = Request::new(Method::ListPrompts, Payload::default(), Context::default());
+/// let first: ListPromptsResult = pages.page(&request)?.decode()?;
+/// assert_eq!(first.prompts.len(), 2);
+/// assert!(first.next_cursor.is_some());
+/// # Ok::<(), toolbus_core::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pages {
     key: &'static str,

@@ -18,10 +18,35 @@ const NONCE: usize = 24;
 
 /// Seals `requestState` with XChaCha20-Poly1305, bound to the principal, method, target and
 /// arguments of one request, and to an expiry.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use toolbus_core::{Context, Request, Sealer};
+/// # use toolbus_protocol::{Method, Object};
+/// # let request = Request::new(Method::CallTool, Object::new().with("name", "ship"), Context::default());
+/// let (sealer, binding) = (Sealer::random(), Sealer::binding(&request));
+/// let token = sealer.seal(&binding, Duration::from_secs(600), b"price=12");
+/// assert_eq!(sealer.open(&binding, &token)?, b"price=12");
+/// # Ok::<(), toolbus_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Sealer(XChaCha20Poly1305);
 
 /// What a token is bound to.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use toolbus_core::{Binding, Context, Request, Sealer};
+/// # use toolbus_protocol::{Method, Object};
+/// fn of_tool(name: &str) -> Binding {
+///     Sealer::binding(&Request::new(Method::CallTool, Object::new().with("name", name), Context::default()))
+/// }
+///
+/// let sealer = Sealer::random();
+/// let token = sealer.seal(&of_tool("ship"), Duration::from_secs(600), b"confirmed");
+/// assert!(sealer.open(&of_tool("ship"), &token).is_ok());
+/// assert!(sealer.open(&of_tool("refund"), &token).is_err());
+/// ```
 pub struct Binding([u8; 32]);
 
 impl Sealer {

@@ -6,6 +6,21 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 /// The shutdown of one endpoint. Clones share it.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use toolbus_core::Shutdown;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// let shutdown = Shutdown::default();
+/// let begun = shutdown.begun();
+/// shutdown.spawn(async move {
+///     begun.await;
+///     eprintln!("saving the drafts");
+/// });
+/// shutdown.drain(Duration::from_secs(10)).await;
+/// assert!(shutdown.has_begun());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Default)]
 pub struct Shutdown {
     pub(crate) closing: CancellationToken,
@@ -49,6 +64,16 @@ impl Shutdown {
 
 /// A future that completes on SIGTERM or SIGINT (Ctrl-C). The signals are caught from this call
 /// on, so it must be made inside a Tokio runtime.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use toolbus_core::{termination, server::{Server, ToolDef}};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # let endpoint = Server::new("demo", "1.0").tool(ToolDef::new("ping", || async { Ok("pong") })).build().await?;
+/// termination()?.await;
+/// endpoint.shutdown().drain(Duration::from_secs(10)).await;
+/// # Ok(()) }
+/// ```
 pub fn termination() -> std::io::Result<impl Future<Output = ()> + Send> {
     #[cfg(unix)]
     let (mut first, mut second) = {

@@ -18,6 +18,17 @@ const DROP_AT: (usize, usize) = (4096, 32 << 20);
 ///
 /// Messages leave in order and before the result. What is sent after the result is discarded, and
 /// so is everything while no [`Call`](crate::Call) reads the sink.
+///
+/// ```
+/// # use serde_json::json;
+/// # use toolbus_core::{Result, Sink};
+/// # use toolbus_protocol::{Method, Payload, types::{LogLevel, LogMessage}};
+/// async fn announce(sink: &Sink, text: &str) -> Result<()> {
+///     let message = LogMessage::new(LogLevel::Info, json!(text));
+///     sink.send(Method::Log, Payload::encode(&message)?).await;
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Default)]
 pub struct Sink(Arc<Shared>);
 

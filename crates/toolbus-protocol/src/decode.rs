@@ -14,6 +14,12 @@ use crate::scan::nests_deeper;
 use crate::{Json, Message, Method, Payload, RequestId, RpcError};
 
 /// What one line or one HTTP body holds.
+///
+/// ```
+/// # use toolbus_protocol::{Message, Method, Packet};
+/// let packet = Packet::parse(r#"{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}"#.into(), 128);
+/// assert!(matches!(packet, Ok(Packet::Single(Message::Request { method: Method::ListTools, .. }))));
+/// ```
 #[derive(Debug)]
 pub enum Packet {
     /// One message.
@@ -23,6 +29,13 @@ pub enum Packet {
 }
 
 /// Why some bytes are not a message.
+///
+/// ```
+/// # use toolbus_protocol::{Malformed, Packet, RpcError};
+/// let malformed: Malformed = Packet::parse("{not json".into(), 128).unwrap_err();
+/// assert_eq!(malformed.error.code, RpcError::PARSE_ERROR);
+/// assert_eq!(malformed.id, None);
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Malformed {
@@ -66,6 +79,14 @@ impl Packet {
 impl Malformed {
     /// Describes a message that is refused without being parsed, from its first and last bytes.
     /// Serializers put the id before or after the payload, so one of the two ends shows it.
+    ///
+    /// ```
+    /// # use toolbus_protocol::{Malformed, RequestId};
+    /// let (head, tail) = (br#"{"jsonrpc":"2.0","result":{"content":["#, br#"]},"id":7}"#);
+    /// let malformed = Malformed::unread(head, tail, "the message is too large".into());
+    /// assert_eq!(malformed.id, Some(RequestId::from(7)));
+    /// assert!(malformed.is_response);
+    /// ```
     pub fn unread(head: &[u8], tail: &[u8], why: String) -> Self {
         const END: usize = 256;
         let head = String::from_utf8_lossy(&head[..head.len().min(END)]);

@@ -8,6 +8,14 @@ use crate::object::write_string;
 use crate::{Json, Method, Payload, RpcError};
 
 /// The id that pairs a response with its request.
+///
+/// ```
+/// # use toolbus_protocol::{Json, RequestId};
+/// assert_eq!(RequestId::from_json(&"7".parse()?), Some(RequestId::Number(7)));
+/// assert_eq!(RequestId::from_json(&Json::from("7")), Some(RequestId::String("7".into())));
+/// assert_eq!(RequestId::from_json(&Json::TRUE), None);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum RequestId {
     /// An integer, wide enough for both signed and unsigned 64-bit ids.
@@ -59,6 +67,12 @@ impl fmt::Display for RequestId {
 }
 
 /// One JSON-RPC message.
+///
+/// ```
+/// # use toolbus_protocol::{Message, Method, Payload};
+/// let request = Message::Request { id: 1.into(), method: Method::ListTools, params: Payload::default() };
+/// assert_eq!(request.encode(), r#"{"jsonrpc":"2.0","id":1,"method":"tools/list","params":{}}"#);
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     /// Expects a response.

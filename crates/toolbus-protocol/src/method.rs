@@ -4,6 +4,13 @@ use crate::types::open_enum;
 
 open_enum! {
     /// The method of a request or a notification, in any revision.
+    ///
+    /// ```
+    /// # use toolbus_protocol::Method;
+    /// assert_eq!(Method::from("tools/call"), Method::CallTool);
+    /// assert_eq!(Method::CallTool.target_key(), Some("name"));
+    /// assert_eq!(Method::from("shop/restock"), Method::Other("shop/restock".into()));
+    /// ```
     Method {
         /// Asks a server for its revisions, capabilities and identity.
         Discover = "server/discover",

@@ -15,6 +15,15 @@ const META: &str = "_meta";
 const RESULT_TYPE: &str = "resultType";
 
 /// The members of a JSON object, in order, with unique keys.
+///
+/// ```
+/// # use toolbus_protocol::Json;
+/// let mut order = r#"{"id": "A-1", "total": 1.50}"#.parse::<Json>()?.to_object()?;
+/// order.set("id", "A-2");
+/// assert_eq!(order.get_str("id").as_deref(), Some("A-2"));
+/// assert_eq!(Json::from(order).text(), r#"{"id":"A-2","total":1.50}"#);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Object(Vec<(ByteString, Json)>);
 
@@ -146,6 +155,15 @@ impl fmt::Debug for Object {
 }
 
 /// The `params` of a request or notification, or the `result` of a response.
+///
+/// ```
+/// # use serde_json::json;
+/// # use toolbus_protocol::Payload;
+/// let params = Payload::encode(&json!({ "name": "find", "_meta": { "progressToken": 7 } }))?;
+/// assert_eq!(params.fields.get_str("name").as_deref(), Some("find"));
+/// assert_eq!(params.meta.get("progressToken").unwrap().text(), "7");
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Payload {
     /// Every member but `_meta`.

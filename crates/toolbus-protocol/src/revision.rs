@@ -5,6 +5,14 @@ use std::ops::{RangeFrom, RangeInclusive, RangeToInclusive};
 use std::str::FromStr;
 
 /// A revision of the protocol. Later ones compare greater.
+///
+/// ```
+/// # use toolbus_protocol::Revision;
+/// let revision: Revision = "2025-06-18".parse()?;
+/// assert!(revision.is_legacy());
+/// assert!(revision < Revision::LATEST);
+/// # Ok::<(), toolbus_protocol::UnknownRevision>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Revision {
@@ -59,6 +67,12 @@ impl FromStr for Revision {
 }
 
 /// Text that names no revision, or no range of them.
+///
+/// ```
+/// # use toolbus_protocol::{Revision, UnknownRevision};
+/// let error: UnknownRevision = "2023-01-01".parse::<Revision>().unwrap_err();
+/// assert!(error.to_string().contains("names no protocol revision"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnknownRevision(String);
 

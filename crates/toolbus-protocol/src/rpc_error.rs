@@ -5,6 +5,12 @@ use serde::{Deserialize, Serialize};
 use crate::Json;
 
 /// A JSON-RPC error as it travels.
+///
+/// ```
+/// # use toolbus_protocol::{Json, RpcError};
+/// let error = RpcError::new(RpcError::INVALID_PARAMS, "`name` is missing");
+/// assert_eq!(Json::from(&error).text(), r#"{"code":-32602,"message":"`name` is missing"}"#);
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RpcError {
     /// The class of error. The constants of this type name the standard ones.

@@ -36,12 +36,27 @@ use crate::types::*;
 use crate::{Error, ErrorKind, Next, Result, Revision};
 
 /// The newest revision with a handshake, and the newest without.
+///
+/// ```
+/// # use toolbus::testing::ERAS;
+/// assert_eq!(ERAS.map(|era| era.is_legacy()), [true, false]);
+/// ```
 pub const ERAS: [Revision; 2] = [Revision::V2025_11_25, Revision::LATEST];
 
 /// A [`Client`] that answers from a script, and records what it is asked and told.
 ///
 /// Answers are used in the order in which they were added. A question that finds none makes its
 /// call return an `Err` that quotes it.
+///
+/// ```
+/// # use toolbus::{Revision, prelude::*, server::ToolDef, testing::TestClient};
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// let server = Server::new("demo", "1.0.0").tool(ToolDef::new("ping", || async { Ok("pong") }));
+/// let client = TestClient::new(server, Revision::LATEST).await?;
+/// assert_eq!(client.call_tool("ping", ()).await?.text(), "pong");
+/// assert!(client.questions().is_empty());
+/// # Ok(()) }
+/// ```
 pub struct TestClient {
     client: Client,
     script: Arc<Mutex<Script>>,

@@ -62,6 +62,21 @@ impl Settings {
 }
 
 /// Sets up a [`Client`]. Start with [`Client::builder`].
+///
+/// ```
+/// # use toolbus_core::{client::Client, server::{Server, ToolDef}, transport::Memory};
+/// # use toolbus_protocol::{Revision, types::{LogLevel, Root}};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # let endpoint = Server::new("demo", "1.0").tool(ToolDef::new("ping", || async { Ok("pong") })).build().await?;
+/// let client = Client::builder("my-agent", "1.0.0")
+///     .versions(Revision::V2025_11_25)
+///     .roots([Root::new("file:///srv/shop")])
+///     .on_log(LogLevel::Warning, |message| eprintln!("{}", message.data))
+///     .connect(Memory::new(&endpoint))
+///     .await?;
+/// assert_eq!(client.revision(), Revision::V2025_11_25);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct ClientBuilder(Settings);
@@ -146,6 +161,15 @@ impl ClientBuilder {
 
     /// Answers questions to the user. The call's timeout stops while the callback runs. Fields
     /// that an accepted form leaves out get their defaults (SEP-1034).
+    ///
+    /// ```
+    /// # use toolbus_core::client::Client;
+    /// # use toolbus_protocol::types::ElicitResult;
+    /// let builder = Client::builder("my-agent", "1.0.0").on_elicit(async |question| {
+    ///     eprintln!("declining: {}", question.message);
+    ///     Ok(ElicitResult::decline())
+    /// });
+    /// ```
     pub fn on_elicit<F>(mut self, answer: impl Fn(ElicitParams) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<ElicitResult>> + Send + 'static,
@@ -158,6 +182,16 @@ impl ClientBuilder {
     }
 
     /// Answers requests to the model.
+    ///
+    /// ```
+    /// # use toolbus_core::{Result, client::Client};
+    /// # use toolbus_protocol::types::{SampleResult, SamplingMessage};
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+    /// # async fn generate(_: &[SamplingMessage]) -> Result<String> { Ok(String::new()) }
+    /// let builder = Client::builder("my-agent", "1.0.0")
+    ///     .on_sample(async |request| Ok(SampleResult::assistant("small-1", generate(&request.messages).await?)));
+    /// # Ok(()) }
+    /// ```
     pub fn on_sample<F>(mut self, answer: impl Fn(SampleParams) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<SampleResult>> + Send + 'static,

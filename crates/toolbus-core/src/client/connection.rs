@@ -22,6 +22,24 @@ const WORTH_WAITING: Duration = Duration::from_secs(1);
 ///
 /// A process that exits is started again and a session that expires is opened again, with
 /// backoff. A request is sent again only if it cannot have run. Each new start finds the era afresh.
+///
+/// ```
+/// # use toolbus_core::Handler;
+/// # use std::sync::Arc;
+/// # use toolbus_core::{Context, Request};
+/// # use toolbus_core::client::{Client, Connection};
+/// # use toolbus_core::server::{Server, ToolDef};
+/// # use toolbus_core::transport::Memory;
+/// # use toolbus_protocol::{Method, Object, Revision, types::CallToolResult};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # let endpoint = Server::new("demo", "1.0").tool(ToolDef::new("ping", || async { Ok("pong") })).build().await?;
+/// let connection: Connection = Client::builder("proxy", "1.0.0").relay(Arc::new(Memory::new(&endpoint)));
+/// let request = Request::new(Method::CallTool, Object::new().with("name", "ping"), Context::default());
+/// assert_eq!(connection.call(request).await?.decode::<CallToolResult>()?.text(), "pong");
+/// assert_eq!(connection.revision(), Some(Revision::LATEST));
+/// connection.close().await;
+/// # Ok(()) }
+/// ```
 pub struct Connection {
     inner: Arc<Inner>,
     _closing: DropGuard,

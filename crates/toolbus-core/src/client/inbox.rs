@@ -25,6 +25,18 @@ pub(crate) struct InFlight {
 
 /// Takes a server's notifications and requests to the call, subscription or callback that they
 /// are for. It never waits.
+///
+/// ```
+/// # use toolbus_core::transport::Inbox;
+/// # use toolbus_protocol::{Message, Packet};
+/// fn deliver(inbox: &Inbox, frame: Vec<u8>) {
+///     match Packet::parse(frame.into(), inbox.limits().max_depth) {
+///         Ok(Packet::Single(Message::Response { .. })) => { /* Hand it to the request that waits. */ }
+///         Ok(Packet::Single(message)) => inbox.receive(message, None),
+///         _ => eprintln!("skipping a frame that is not one message"),
+///     }
+/// }
+/// ```
 pub struct Inbox {
     settings: Arc<Settings>,
     pub(super) wire: OnceLock<Weak<dyn Wire>>,

@@ -14,6 +14,18 @@ use crate::{BoxFuture, Call, Error, ErrorKind, Event, Request, Result, Snapshot,
 /// A request with its options. Awaiting it sends it, and dropping that future cancels it.
 ///
 /// It inherits the [`Snapshot`] that is current where it is made.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use toolbus_core::{client::Client, server::{Server, ToolDef}, transport::Memory};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # let server = Server::new("demo", "1.0.0").tool(ToolDef::new("export", || async { Ok("Exported.") }));
+/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+/// let export = client.call_tool("export", ()).budget(Duration::from_secs(30));
+/// let result = export.on_progress(|update| println!("{}", update.progress)).await?;
+/// assert_eq!(result.text(), "Exported.");
+/// # Ok(()) }
+/// ```
 #[must_use = "a request is sent only when it is awaited"]
 pub struct Pending<T> {
     client: Client,

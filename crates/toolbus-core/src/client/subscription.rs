@@ -28,6 +28,23 @@ pub(crate) fn granted(asked: SubscriptionFilter, offers: &ServerCapabilities) ->
 /// Opens a subscription again, with backoff, whenever it ends after it was acknowledged.
 ///
 /// Changes in the gap are unknown, so each thing that is watched is then reported as changed.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use toolbus_core::{Call, Context, Next, Request};
+/// # use toolbus_core::client::{Client, Resubscribe};
+/// # use toolbus_core::server::{Server, ToolDef};
+/// # use toolbus_core::transport::Memory;
+/// # use toolbus_protocol::{Method, Payload, types::{ListenParams, SubscriptionFilter}};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # let endpoint = Server::new("demo", "1.0").tool(ToolDef::new("ping", || async { Ok("pong") })).build().await?;
+/// let connection = Client::builder("proxy", "1.0.0").relay(Arc::new(Memory::new(&endpoint)));
+/// let upstream = Next::new(Arc::new(connection)).behind(Arc::new(Resubscribe)).into_handler();
+/// let params = Payload::encode(&ListenParams::new(SubscriptionFilter::lists()))?;
+/// let mut changes = Call::start(upstream, Request::new(Method::Listen, params, Context::default()));
+/// changes.acknowledged().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Resubscribe;
 
@@ -65,6 +82,19 @@ impl Filter for Resubscribe {
 
 /// A stream of changes. It survives a restart of the server, and ends when the client is closed.
 /// Dropping it unsubscribes.
+///
+/// ```
+/// # use toolbus_core::{Change, client::Client, server::{Items, Server, ToolDef}, transport::Memory};
+/// # use toolbus_protocol::types::SubscriptionFilter;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # let mut server = Server::new("demo", "1.0.0");
+/// let handle = server.handle();
+/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+/// let mut changes = client.subscribe(SubscriptionFilter::lists()).await?;
+/// handle.add(Items::new().tool(ToolDef::new("ping", || async { Ok("pong") })))?;
+/// assert_eq!(changes.next().await, Some(Change::Tools));
+/// # Ok(()) }
+/// ```
 pub struct Subscription {
     pub(super) call: Call,
     pub(super) granted: SubscriptionFilter,

@@ -13,6 +13,19 @@ use super::{Endpoint, Exchange, Origin, Peer};
 impl Endpoint {
     /// Serves one client until its messages end or shutdown begins, and then gives its running
     /// calls `drain_timeout` to finish. If `outgoing` closes, they are cancelled at once.
+    ///
+    /// ```
+    /// # use toolbus_core::{edge::Origin, server::{Server, ToolDef}};
+    /// # use toolbus_protocol::Packet;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+    /// # let endpoint = Server::new("demo", "1.0").tool(ToolDef::new("ping", || async { Ok("pong") })).build().await?;
+    /// let ping = Packet::parse(r#"{"jsonrpc": "2.0", "id": 1, "method": "ping"}"#.into(), 128);
+    /// let (outgoing, mut replies) = tokio::sync::mpsc::channel(16);
+    /// endpoint.serve_channel(futures_util::stream::iter([(ping, Origin::default())]), outgoing).await;
+    /// let reply: serde_json::Value = serde_json::from_slice(&replies.recv().await.unwrap())?;
+    /// assert_eq!(reply["id"], 1);
+    /// # Ok(()) }
+    /// ```
     pub async fn serve_channel(
         &self,
         incoming: impl Stream<Item = (Result<Packet, Malformed>, Origin)>,

@@ -11,6 +11,16 @@ use crate::filters::Inbound;
 use crate::{Handler, Limits, Request, Result, Shutdown};
 
 /// A handler that is ready to be served over any transport, in every allowed revision.
+///
+/// ```
+/// # use toolbus_core::{client::Client, edge::Endpoint, server::{Server, ToolDef}, transport::Memory};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// let server = Server::new("demo", "1.0.0").tool(ToolDef::new("ping", || async { Ok("pong") }));
+/// let endpoint: Endpoint = server.build().await?;
+/// let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&endpoint)).await?;
+/// assert_eq!(client.call_tool("ping", ()).await?.text(), "pong");
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Endpoint(Arc<Inner>);
 
@@ -28,6 +38,18 @@ struct Inner {
 impl Endpoint {
     /// Serves `handler` under the name and version in `info`. Each request gets a trace, a span
     /// and events, and is cancelled when its time budget is spent.
+    ///
+    /// ```no_run
+    /// # use std::sync::Arc;
+    /// # use toolbus_core::{Limits, client::Client, edge::Endpoint, transport::Process};
+    /// # use toolbus_protocol::{Versions, types::Implementation};
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+    /// let upstream = Client::builder("proxy", "1.0.0").relay(Arc::new(Process::new("order-desk")));
+    /// let info = Implementation::new("proxy", "1.0.0");
+    /// let endpoint = Endpoint::new(&info, Arc::new(upstream), Versions::default(), Limits::default());
+    /// endpoint.serve_stdio().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn new(info: &Implementation, handler: Arc<dyn Handler>, versions: Versions, limits: Limits) -> Self {
         Self::trusting(false, info, handler, versions, limits)
     }

@@ -12,6 +12,13 @@ use crate::{BoxFuture, Error, ErrorKind, Filter, Next, Request, Result, Sink};
 ///
 /// The clocks stop while a person is being asked, and start afresh with the answer.
 /// Subscriptions have no timeout.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use toolbus_core::{Timeout, client::Client};
+/// let timeout = Timeout::new(Duration::from_secs(5)).max(Duration::from_secs(120));
+/// let builder = Client::builder("my-agent", "1.0.0").timeout(timeout);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timeout {
     idle: Duration,
@@ -38,6 +45,16 @@ impl Timeout {
     }
 
     /// Runs `call`, whose progress goes to `sink`.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use toolbus_core::{ErrorKind, Result, Sink, Timeout};
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+    /// let silent = std::future::pending::<Result<()>>();
+    /// let outcome = Timeout::new(Duration::from_millis(10)).run(&Sink::default(), silent).await;
+    /// assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Timeout);
+    /// # Ok(()) }
+    /// ```
     pub async fn run<T>(self, sink: &Sink, call: impl Future<Output = Result<T>>) -> Result<T> {
         let mut call = pin!(call);
         let begun = Instant::now();

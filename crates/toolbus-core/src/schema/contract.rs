@@ -11,6 +11,18 @@ use crate::{Error, ErrorKind, Request, Result};
 ///
 /// Schemas are of draft 2020-12 unless `$schema` names another, such as draft-07. A `$ref` never
 /// leaves its document, and `format` is not checked.
+///
+/// ```
+/// # use serde_json::json;
+/// # use toolbus_core::{Context, Contract, ErrorKind, Request};
+/// # use toolbus_protocol::{Method, Object, Payload};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// let contract = Contract::new(&json!({ "type": "object", "required": ["order_id"] }).into(), None)?;
+/// let request = Request::new(Method::CallTool, Object::new().with("name", "refund"), Context::default());
+/// let outcome = contract.enforce(request, async |_| Ok(Payload::default())).await;
+/// assert_eq!(outcome.unwrap_err().kind(), ErrorKind::InvalidArguments);
+/// # Ok(()) }
+/// ```
 #[derive(Default)]
 pub struct Contract {
     input: Option<Validator>,

@@ -35,6 +35,20 @@ pub trait FromCall: Sized {
 }
 
 /// All the arguments, as one struct. Its fields and their doc comments make the input schema.
+///
+/// ```
+/// # use serde_json::json;
+/// # use toolbus_core::{client::Client, server::{Args, Server, ToolDef}, transport::Memory};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Guest { name: String }
+///
+/// let greet = ToolDef::new("greet", async |Args(guest): Args<Guest>| Ok(format!("Hello, {}!", guest.name)));
+/// # let server = Server::new("demo", "1.0.0").tool(greet);
+/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+/// assert_eq!(client.call_tool("greet", json!({ "name": "Ada" })).await?.text(), "Hello, Ada!");
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Args<T>(pub T);
 
@@ -106,6 +120,21 @@ impl Invocation<'_> {
 }
 
 /// A value that all calls share, given to [`Server::state`](super::Server::state).
+///
+/// ```
+/// # use std::sync::atomic::{AtomicU32, Ordering};
+/// # use toolbus_core::{Result, client::Client, server::{Server, State, ToolDef}, transport::Memory};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// async fn ticket(next: State<AtomicU32>) -> Result<String> {
+///     Ok(format!("Ticket {}", next.fetch_add(1, Ordering::Relaxed)))
+/// }
+///
+/// let server = Server::new("desk", "1.0.0").state(AtomicU32::new(1)).tool(ToolDef::new("ticket", ticket));
+/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+/// assert_eq!(client.call_tool("ticket", ()).await?.text(), "Ticket 1");
+/// assert_eq!(client.call_tool("ticket", ()).await?.text(), "Ticket 2");
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct State<T>(pub Arc<T>);
 
@@ -135,6 +164,21 @@ impl<T: Send + Sync + 'static> FromCall for State<T> {
 
 /// A value that is made for one request by the factory given to
 /// [`Server::scoped`](super::Server::scoped), and dropped with the request.
+///
+/// ```
+/// # use toolbus_core::{Context, client::Client, server::{Scoped, Server, ToolDef}, transport::Memory};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// struct Visitor { name: String }
+///
+/// let server = Server::new("desk", "1.0.0")
+///     .scoped(async |context: Context| {
+///         Ok(Visitor { name: context.principal().map_or("guest", |caller| caller.subject()).to_owned() })
+///     })
+///     .tool(ToolDef::new("whoami", async |visitor: Scoped<Visitor>| Ok(visitor.name.clone())));
+/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+/// assert_eq!(client.call_tool("whoami", ()).await?.text(), "guest");
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Scoped<T>(pub T);
 
@@ -169,6 +213,18 @@ pub(super) fn undeclared(name: &str) -> Error {
 }
 
 /// Reports how far a call has come. Each report also renews the caller's timeout.
+///
+/// ```
+/// # use toolbus_core::{Result, server::Progress};
+/// # async fn export_month(_: u32) -> Result<()> { Ok(()) }
+/// async fn export(progress: Progress) -> Result<&'static str> {
+///     for month in 1..=12 {
+///         export_month(month).await?;
+///         progress.report(month, 12);
+///     }
+///     Ok("Exported.")
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Progress {
     context: Context,
@@ -203,6 +259,15 @@ impl FromCall for Progress {
 ///
 /// A cancelled async function is simply dropped at its next `.await`. This is for blocking
 /// functions and for spawned tasks, which nothing can stop from outside.
+///
+/// ```
+/// # use toolbus_core::{Result, server::Cancellation};
+/// # fn index_page(_: u32) {}
+/// async fn reindex(cancellation: Cancellation) -> Result<()> {
+///     let pages = (0..1000).take_while(move |_| !cancellation.is_cancelled());
+///     Ok(tokio::task::spawn_blocking(|| pages.for_each(index_page)).await?)
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Cancellation(Sink);
 
@@ -225,6 +290,19 @@ impl FromCall for Cancellation {
 }
 
 /// The URI of the resource that is being read.
+///
+/// ```
+/// # use toolbus_core::{client::Client, server::{ResourceDef, Server, Uri}, transport::Memory};
+/// # use toolbus_protocol::types::ResourceContents;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// let hours = ResourceDef::new("shop://hours", "hours", async |Uri(uri): Uri| {
+///     Ok(ResourceContents::new(uri).mime_type("text/markdown").text("**9 to 5**"))
+/// });
+/// # let server = Server::new("shop", "1.0.0").resource(hours);
+/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+/// assert_eq!(client.read_resource("shop://hours").await?.contents[0].uri, "shop://hours");
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Uri(pub String);
 

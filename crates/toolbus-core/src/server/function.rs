@@ -37,6 +37,27 @@ pub(super) struct Needs {
 }
 
 /// What a function's parameters declare. See [`FromCall`].
+///
+/// ```
+/// # use toolbus_core::{Result, server::{FromCall, Invocation, Server, Signature, State, ToolDef}};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # struct Pool;
+/// struct Database(State<Pool>);
+///
+/// impl FromCall for Database {
+///     fn declare(signature: &mut Signature) {
+///         State::<Pool>::declare(signature);
+///     }
+///
+///     fn extract(call: &mut Invocation<'_>) -> Result<Self> {
+///         State::extract(call).map(Self)
+///     }
+/// }
+///
+/// let server = Server::new("shop", "1.0.0").tool(ToolDef::new("count", async |_: Database| Ok(0)));
+/// assert!(server.build().await.is_err()); // It was given no `Pool`.
+/// # Ok(()) }
+/// ```
 #[derive(Default)]
 pub struct Signature {
     pub(super) arguments: Arguments,
@@ -46,6 +67,17 @@ pub struct Signature {
 }
 
 /// One call of a function, from which its parameters are extracted. See [`FromCall`].
+///
+/// ```
+/// # use toolbus_core::{Result, server::{FromCall, Invocation}};
+/// struct ToolName(String);
+///
+/// impl FromCall for ToolName {
+///     fn extract(call: &mut Invocation<'_>) -> Result<Self> {
+///         Ok(Self(call.request().require_target()?.into_owned()))
+///     }
+/// }
+/// ```
 pub struct Invocation<'a> {
     pub(super) request: &'a Request,
     pub(super) server: &'a Arc<Shared>,
@@ -69,6 +101,15 @@ impl Invocation<'_> {
 
 /// An async function or closure of up to eight [extractors](FromCall) that returns a
 /// [`Result`]. `P` is inferred.
+///
+/// ```
+/// # use toolbus_core::server::{Function, State, ToolDef};
+/// fn report<P>(name: &str, function: impl Function<P, Output = String>) -> ToolDef {
+///     ToolDef::new(name, function).read_only().closed_world()
+/// }
+///
+/// let sales = report("sales", async |total: State<u32>| Ok(format!("{} sold", *total)));
+/// ```
 #[diagnostic::on_unimplemented(
     message = "this is not a function that a server can call",
     note = "write an async function or closure that returns `toolbus::Result<_>`",

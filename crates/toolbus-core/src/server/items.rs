@@ -64,6 +64,15 @@ impl Items {
     /// prompt's name or the template. The function can take `CompleteParams`.
     ///
     /// An argument whose type is a plain enum gets suggestions without this.
+    ///
+    /// ```
+    /// # use toolbus_core::server::Items;
+    /// # use toolbus_protocol::types::CompleteParams;
+    /// let items = Items::new().completion("summary", "language", async |typed: CompleteParams| {
+    ///     let known = ["English", "French"].map(String::from);
+    ///     Ok(known.into_iter().filter(|language| language.starts_with(&typed.argument.value)).collect())
+    /// });
+    /// ```
     pub fn completion<P>(mut self, of: &str, argument: &str, suggest: impl Function<P, Output = Vec<String>>) -> Self {
         self.completions.push(((of.into(), argument.into()), Callable::new(suggest, |_| suggestions).0));
         self
@@ -71,6 +80,18 @@ impl Items {
 
     /// Answers a method that the protocol does not have, such as one of an extension. The
     /// function can take the [`Request`](crate::Request), and returns what serializes to an object.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_core::{client::Client, server::{Items, Server}, transport::Memory};
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+    /// let items = Items::new().method("shop/status", || async { Ok(json!({ "open": true })) });
+    /// # let server = Server::new("shop", "1.0.0").items(items);
+    /// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+    /// let status: serde_json::Value = client.request("shop/status", ()).await?;
+    /// assert_eq!(status["open"], true);
+    /// # Ok(()) }
+    /// ```
     pub fn method<P, F: Function<P, Output: Serialize>>(mut self, name: &str, answer: F) -> Self {
         let (callable, _) = Callable::new(answer, |_| |output: F::Output| Ok(Payload::encode(&output)?));
         self.methods.push((name.into(), callable));
@@ -109,6 +130,24 @@ pub(super) fn suggestions(mut values: Vec<String>) -> Result<Payload> {
 }
 
 /// A type whose methods are tools, prompts or resources. `#[items]` on an `impl` block implements it.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use toolbus_core::{client::Client, server::{Declare, Items, Server, ToolDef}, transport::Memory};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// struct Shop { hours: &'static str }
+///
+/// impl Declare for Shop {
+///     fn items(self: Arc<Self>) -> Items {
+///         Items::new().tool(ToolDef::new("hours", move || std::future::ready(Ok(self.hours))))
+///     }
+/// }
+///
+/// let server = Server::new("shop", "1.0.0").items(Shop { hours: "9 to 5" });
+/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+/// assert_eq!(client.call_tool("hours", ()).await?.text(), "9 to 5");
+/// # Ok(()) }
+/// ```
 #[diagnostic::on_unimplemented(message = "`{Self}` declares no items", note = "put `#[items]` on its `impl` block")]
 pub trait Declare: Send + Sync + 'static {
     /// The items, which share `self`.
@@ -128,6 +167,16 @@ impl<T: Declare> From<Arc<T>> for Items {
 }
 
 /// A `D`, such as a [`ToolDef`], or a function with the attribute that declares one. `M` is inferred.
+///
+/// ```
+/// # use toolbus_core::{Result, server::{Definition, Server, ToolDef}};
+/// fn branded<M>(tool: impl Definition<ToolDef, M>) -> Result<ToolDef> {
+///     Ok(tool.define()?.icon("https://example.com/shop.png"))
+/// }
+///
+/// let server = Server::new("shop", "1.0.0").tool(branded(ToolDef::new("ping", || async { Ok("pong") }))?);
+/// # Ok::<(), toolbus_core::Error>(())
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a `{D}`",
     note = "pass a function with `#[tool]`, `#[prompt]` or `#[resource]`, or a definition of the right kind"

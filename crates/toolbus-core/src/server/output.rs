@@ -27,6 +27,18 @@ pub struct Wire;
 /// | Another `Serialize + JsonSchema` type | Structured content and its text, with an output schema |
 /// | [`Image`], [`Audio`], [`Resource`] (a link), [`ResourceContents`], [`Content`], or a `Vec` of one | Those blocks |
 /// | [`CallToolResult`] | Itself |
+///
+/// ```
+/// # use toolbus_core::{client::Client, server::{Server, ToolDef}, transport::Memory};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// #[derive(serde::Serialize, schemars::JsonSchema)]
+/// struct Stock { mugs: u32 }
+///
+/// let server = Server::new("shop", "1.0.0").tool(ToolDef::new("stock", || async { Ok(Stock { mugs: 3 }) }));
+/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+/// assert_eq!(client.call_tool("stock", ()).await?.data::<serde_json::Value>()?["mugs"], 3);
+/// # Ok(()) }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "a tool cannot return `{Self}`",
     note = "return a string, a content type such as `Image`, or a type with `#[derive(Serialize, JsonSchema)]`"
@@ -88,6 +100,19 @@ blocks!(Content, Image, Audio, Resource, ResourceContents);
 
 /// What a prompt can return: a string, which becomes a message from the user, one or more
 /// [`PromptMessage`]s, or a [`GetPromptResult`].
+///
+/// ```
+/// # use toolbus_core::{client::Client, server::{PromptDef, Server}, transport::Memory};
+/// # use toolbus_protocol::types::PromptMessage;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// let support = PromptDef::new("support", || async {
+///     Ok(vec![PromptMessage::user("My order is late."), PromptMessage::assistant("What is its number?")])
+/// });
+/// # let server = Server::new("shop", "1.0.0").prompt(support);
+/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+/// assert_eq!(client.get_prompt("support", ()).await?.messages.len(), 2);
+/// # Ok(()) }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "a prompt cannot return `{Self}`",
     note = "return a `String`, a `PromptMessage`, a `Vec<PromptMessage>` or a `GetPromptResult`"
@@ -136,6 +161,18 @@ impl PromptOutput for &'static str {
 /// | `None` | The error for a resource that does not exist |
 /// | Another `Serialize + JsonSchema` type | JSON text |
 /// | [`ResourceContents`], a `Vec` of them, or [`ReadResourceResult`] | Itself |
+///
+/// ```
+/// # use toolbus_core::{client::Client, server::{ResourceDef, Server}, transport::Memory};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// let server = Server::new("shop", "1.0.0")
+///     .resource(ResourceDef::new("shop://hours", "hours", || async { Ok("9 to 5") }))
+///     .resource(ResourceDef::new("shop://sale", "sale", || async { Ok(None::<String>) }));
+/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
+/// assert_eq!(client.read_resource("shop://hours").await?.text(), "9 to 5");
+/// assert!(client.read_resource("shop://sale").await.is_err());
+/// # Ok(()) }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "a resource cannot return `{Self}`",
     note = "return a `String`, a `Vec<u8>`, `ResourceContents`, or a type with `#[derive(Serialize, JsonSchema)]`"

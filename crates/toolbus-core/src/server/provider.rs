@@ -10,6 +10,29 @@ use crate::{BoxFuture, Result};
 ///
 /// Each load replaces the provider's earlier set in one step. A set that fails at start-up stops
 /// the server from starting. Later, it is logged as a warning and the earlier set stays.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use toolbus_core::{BoxFuture, Result, server::{Amendment, Items, Provider, Server, ToolDef}};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// struct Switches;
+///
+/// impl Provider for Switches {
+///     fn load(&self) -> BoxFuture<'_, Result<Items>> {
+///         let mut refund = Amendment::default();
+///         refund.enabled = Some(!std::path::Path::new("refunds.off").exists());
+///         Box::pin(async { Ok(Items::new().amend("refund", refund)) })
+///     }
+///
+///     fn changed(&self) -> BoxFuture<'_, ()> {
+///         Box::pin(tokio::time::sleep(Duration::from_secs(30)))
+///     }
+/// }
+///
+/// # let refund = ToolDef::new("refund", || async { Ok("Refunded.") });
+/// let endpoint = Server::new("shop", "1.0.0").tool(refund).provider(Switches).build().await?;
+/// # Ok(()) }
+/// ```
 pub trait Provider: Send + Sync + 'static {
     /// Reads the present set.
     fn load(&self) -> BoxFuture<'_, Result<Items>>;

@@ -33,6 +33,22 @@ struct Shared {
 
 /// The side of a channel that a transport feeds with what the server sends. The transport drops
 /// it once its process or connection is gone.
+///
+/// ```
+/// # use bytes::Bytes;
+/// # use tokio::sync::mpsc::{Receiver, Sender};
+/// # use std::sync::Arc;
+/// # use toolbus_core::transport::{Driver, Inbox, Wire};
+/// fn over_channels(inbox: Arc<Inbox>, to_server: Sender<Bytes>, mut from_server: Receiver<Bytes>) -> Arc<dyn Wire> {
+///     let (driver, mut frames, wire) = Driver::open(inbox);
+///     tokio::spawn(async move {
+///         let write = async { while let Some(frame) = frames.recv().await && to_server.send(frame).await.is_ok() {} };
+///         let read = async { while let Some(frame) = from_server.recv().await { driver.receive(frame) } };
+///         tokio::select! { () = write => {}, () = read => {}, () = driver.stopping() => {} }
+///     });
+///     wire
+/// }
+/// ```
 pub struct Driver(Arc<Shared>);
 
 struct Channel {

@@ -7,6 +7,17 @@ use crate::edge::{Endpoint, Origin};
 use crate::{BoxFuture, Principal, Result};
 
 /// Reaches an endpoint in this process, through the same codec that stdio uses.
+///
+/// ```
+/// # use toolbus_core::{Principal, client::Client, server::{Server, ToolDef}, transport::Memory};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// let whoami = ToolDef::new("whoami", async |caller: Principal| Ok(caller.subject().to_owned()));
+/// let endpoint = Server::new("demo", "1.0.0").tool(whoami).build().await?;
+/// let as_ada = Memory::new(&endpoint).principal(Principal::new("ada"));
+/// let client = Client::builder("my-agent", "1.0.0").connect(as_ada).await?;
+/// assert_eq!(client.call_tool("whoami", ()).await?.text(), "ada");
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Memory {
     endpoint: Endpoint,

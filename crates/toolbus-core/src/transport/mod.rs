@@ -19,6 +19,28 @@ pub use crate::client::inbox::Inbox;
 use crate::{BoxFuture, Error, Request, Result};
 
 /// A way to reach one server.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use toolbus_core::{BoxFuture, Result};
+/// # use toolbus_core::client::Client;
+/// # use toolbus_core::server::{Server, ToolDef};
+/// # use toolbus_core::transport::{Inbox, Memory, Transport, Wire};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// struct Logged<T>(T);
+///
+/// impl<T: Transport> Transport for Logged<T> {
+///     fn open(&self, inbox: Arc<Inbox>) -> BoxFuture<'_, Result<Arc<dyn Wire>>> {
+///         eprintln!("connecting");
+///         self.0.open(inbox)
+///     }
+/// }
+///
+/// # let endpoint = Server::new("demo", "1.0").tool(ToolDef::new("ping", || async { Ok("pong") })).build().await?;
+/// let client = Client::builder("my-agent", "1.0.0").connect(Logged(Memory::new(&endpoint))).await?;
+/// assert_eq!(client.call_tool("ping", ()).await?.text(), "pong");
+/// # Ok(()) }
+/// ```
 pub trait Transport: Send + Sync + 'static {
     /// Starts afresh: a new process, or a new session. Whatever the server sends, other than
     /// responses, goes to `inbox`.
@@ -26,6 +48,15 @@ pub trait Transport: Send + Sync + 'static {
 }
 
 /// An open way to a server, which pairs requests with responses. Dropping it closes it.
+///
+/// ```
+/// # use toolbus_core::{Context, Request, transport::Wire};
+/// # use toolbus_protocol::{Method, Payload, Revision};
+/// async fn is_alive(wire: &dyn Wire, id: u64) -> bool {
+///     let ping = Request::new(Method::Ping, Payload::default(), Context::default());
+///     !wire.is_closed() && wire.request(Revision::V2025_11_25, id, ping).await.is_ok()
+/// }
+/// ```
 pub trait Wire: Send + Sync + 'static {
     /// Sends a request and waits for its response. Dropping the future cancels the request.
     ///

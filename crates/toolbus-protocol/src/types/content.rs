@@ -8,6 +8,13 @@ use super::{open_enum, tagged_enum, wire_struct};
 
 tagged_enum! {
     /// One block of content.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::{Content, Resource};
+    /// let blocks = [Content::from("Sales by month"), Resource::new("charts://sales", "sales").into()];
+    /// assert_eq!(blocks[0].as_text(), Some("Sales by month"));
+    /// assert!(matches!(&blocks[1], Content::Link(link) if link.name == "sales"));
+    /// ```
     Content {
         /// Text.
         Text(TextContent) = "text",
@@ -60,6 +67,13 @@ pub(super) fn joined_text(blocks: &[Content]) -> String {
 
 wire_struct! {
     /// A block of text.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{Content, TextContent};
+    /// let block = Content::from(TextContent::new("Shipped."));
+    /// assert_eq!(json!(block), json!({ "type": "text", "text": "Shipped." }));
+    /// ```
     TextContent {
         /// The text.
         text: String,
@@ -104,16 +118,37 @@ macro_rules! media {
 
 media! {
     /// An image.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::Image;
+    /// let image = Image::from_bytes(b"<svg/>", "image/svg+xml");
+    /// assert_eq!(image.data, "PHN2Zy8+");
+    /// assert_eq!(image.bytes().unwrap(), b"<svg/>");
+    /// ```
     Image
 }
 
 media! {
     /// A sound.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::Audio;
+    /// # let recording = b"RIFF".to_vec();
+    /// let audio = Audio::from_bytes(&recording, "audio/wav");
+    /// assert_eq!(audio.bytes(), Some(recording));
+    /// ```
     Audio
 }
 
 wire_struct! {
     /// A resource whose content travels with the message.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{Content, EmbeddedResource, ResourceContents};
+    /// let note = EmbeddedResource::new(ResourceContents::new("notes://1").text("Buy milk."));
+    /// assert_eq!(json!(Content::from(note))["resource"]["text"], "Buy milk.");
+    /// ```
     EmbeddedResource {
         /// The URI and the content.
         resource: ResourceContents,
@@ -127,6 +162,14 @@ wire_struct! {
 
 wire_struct! {
     /// Hints on how a client should use content.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{Annotations, Role, TextContent};
+    /// let hints = Annotations::new().audience([Role::User]).priority(0.5);
+    /// let block = TextContent::new("3 rows were skipped.").annotations(hints);
+    /// assert_eq!(json!(block)["annotations"], json!({ "audience": ["user"], "priority": 0.5 }));
+    /// ```
     #[derive(Default)]
     Annotations {} optional {
         /// Who it is for.
@@ -140,6 +183,12 @@ wire_struct! {
 
 open_enum! {
     /// A party to a conversation.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::Role;
+    /// assert_eq!(Role::Assistant.as_str(), "assistant");
+    /// assert_eq!(Role::from("narrator"), Role::Other("narrator".into()));
+    /// ```
     Role {
         /// The person.
         User = "user",

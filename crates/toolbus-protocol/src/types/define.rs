@@ -7,6 +7,15 @@ use crate::Json;
 /// What a constructor or setter accepts for a field of type `T`.
 ///
 /// This is `Into`, except that an integer literal takes the field's type.
+///
+/// ```
+/// # use toolbus_protocol::types::{IntoField, Resource};
+/// let link = Resource::new("file:///a.txt", "a").size(12); // `&str` to `String`, and 12 is a `u64`.
+/// assert_eq!(link.size, Some(12));
+///
+/// let sizes: Vec<String> = ["48x48", "any"].into_field();
+/// assert_eq!(sizes, ["48x48", "any"]);
+/// ```
 pub trait IntoField<T> {
     /// Converts to the field's type.
     fn into_field(self) -> T;

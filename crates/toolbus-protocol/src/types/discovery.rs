@@ -4,6 +4,13 @@ use super::{Icon, Map, open_enum, wire_struct};
 
 wire_struct! {
     /// A program's own account of itself. Nothing verifies it.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::Implementation;
+    /// let info = Implementation::new("shop", "1.0.0").website_url("https://example.com");
+    /// assert_eq!(json!(info), json!({ "name": "shop", "version": "1.0.0", "websiteUrl": "https://example.com" }));
+    /// ```
     Implementation {
         /// A name for programs.
         name: String,
@@ -23,6 +30,13 @@ wire_struct! {
 
 open_enum! {
     /// Who may share a cached result.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{CacheScope, ListPromptsResult, Prompt};
+    /// let page = ListPromptsResult::new([Prompt::new("summary")]).ttl_ms(60_000).cache_scope(CacheScope::Public);
+    /// assert_eq!(json!(page)["cacheScope"], "public");
+    /// ```
     CacheScope {
         /// Every caller.
         Public = "public",
@@ -33,6 +47,19 @@ open_enum! {
 
 wire_struct! {
     /// The result of `server/discover`.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::DiscoverResult;
+    /// let server: DiscoverResult = serde_json::from_value(json!({
+    ///     "supportedVersions": ["2026-07-28"],
+    ///     "capabilities": { "tools": {} },
+    ///     "_meta": { "io.modelcontextprotocol/serverInfo": { "name": "shop", "version": "1.0.0" } },
+    /// }))?;
+    /// assert!(server.capabilities.tools.is_some());
+    /// assert_eq!(server.server_info().unwrap().name, "shop");
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
     DiscoverResult {
         /// The revisions that the server speaks.
         supported_versions: Vec<String>,
@@ -59,6 +86,13 @@ impl DiscoverResult {
 
 wire_struct! {
     /// What a server offers. A member is present for each feature that it has.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ListCapability, Map, ServerCapabilities};
+    /// let offers = ServerCapabilities::new().tools(ListCapability::new()).logging(Map::new());
+    /// assert_eq!(json!(offers), json!({ "tools": {}, "logging": {} }));
+    /// ```
     #[derive(Default)]
     ServerCapabilities {} optional {
         /// Tools.
@@ -80,6 +114,13 @@ wire_struct! {
 
 wire_struct! {
     /// The notifications that a server sends about one kind of item.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ListCapability, ServerCapabilities};
+    /// let offers = ServerCapabilities::new().resources(ListCapability::new().list_changed(true).subscribe(true));
+    /// assert_eq!(json!(offers)["resources"], json!({ "listChanged": true, "subscribe": true }));
+    /// ```
     #[derive(Default)]
     ListCapability {} optional {
         /// Whether it says when the list changes.
@@ -91,6 +132,13 @@ wire_struct! {
 
 wire_struct! {
     /// What a client can be asked. A member is present for each feature that it has.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::{ClientCapabilities, Map};
+    /// let declared = ClientCapabilities::new().elicitation(Map::new()).roots(Map::new());
+    /// assert!(declared.covers(&ClientCapabilities::new().roots(Map::new())));
+    /// assert!(!declared.covers(&ClientCapabilities::new().sampling(Map::new())));
+    /// ```
     #[derive(Default)]
     ClientCapabilities {} optional {
         /// Questions to the user, by mode: `form` and `url`. An empty object means `form`.

@@ -5,6 +5,14 @@ use crate::Json;
 
 wire_struct! {
     /// A question to the user: a form to fill in, or a page to visit.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::ElicitParams;
+    /// let fields = json!({ "type": "object", "properties": { "address": { "type": "string" } } });
+    /// let question = ElicitParams::new("Where should it go?").requested_schema(fields);
+    /// assert_eq!(json!(question)["requestedSchema"]["type"], "object");
+    /// ```
     ElicitParams {
         /// What is asked, and why.
         message: String,
@@ -20,6 +28,13 @@ wire_struct! {
 
 open_enum! {
     /// How a question is answered.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ElicitMode, ElicitParams};
+    /// let question = ElicitParams::new("Sign in to go on.").mode(ElicitMode::Url).url("https://example.com/login");
+    /// assert_eq!(json!(question)["mode"], "url");
+    /// ```
     ElicitMode {
         /// In a form that the client shows.
         Form = "form",
@@ -30,6 +45,14 @@ open_enum! {
 
 wire_struct! {
     /// The user's answer.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ElicitAction, ElicitResult};
+    /// let answer = ElicitResult::accept(json!({ "address": "1 Mill Lane" }));
+    /// assert_eq!(answer.action, ElicitAction::Accept);
+    /// assert_eq!(answer.content.unwrap()["address"], "1 Mill Lane");
+    /// ```
     ElicitResult {
         /// What the user did.
         action: ElicitAction,
@@ -61,6 +84,13 @@ impl ElicitResult {
 
 open_enum! {
     /// What a user did with a question.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::{ElicitAction, ElicitResult};
+    /// let answer: ElicitResult = serde_json::from_str(r#"{"action": "decline"}"#)?;
+    /// assert_eq!(answer.action, ElicitAction::Decline);
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
     ElicitAction {
         /// Submitted the form, or agreed to visit the page.
         Accept = "accept",

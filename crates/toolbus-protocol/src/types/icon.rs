@@ -9,6 +9,12 @@ const MEDIA_TYPES: [&str; 5] = ["image/png", "image/jpeg", "image/jpg", "image/s
 
 wire_struct! {
     /// An icon.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::Icon;
+    /// assert!(Icon::new("https://example.com/shop.png").sizes(["48x48"]).is_safe());
+    /// assert!(!Icon::new("file:///shop.png").is_safe());
+    /// ```
     Icon {
         /// An `https:` URL or a `data:` URI.
         src: String,
@@ -24,6 +30,15 @@ wire_struct! {
 
 open_enum! {
     /// A background.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::{Icon, Theme};
+    /// let icons = [
+    ///     Icon::new("https://example.com/day.png").theme(Theme::Light),
+    ///     Icon::new("https://example.com/night.png").theme(Theme::Dark),
+    /// ];
+    /// assert_eq!(Icon::best(&icons, 48, &Theme::Dark), Some(&icons[1]));
+    /// ```
     Theme {
         /// A light background.
         Light = "light",

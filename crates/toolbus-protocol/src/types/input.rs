@@ -7,6 +7,15 @@ use crate::{Json, Method, Payload};
 
 wire_struct! {
     /// A result that asks for input and a retry.
+    ///
+    /// ```
+    /// # use std::collections::BTreeMap;
+    /// # use toolbus_protocol::{Method, Payload, types::{InputRequest, InputRequired}};
+    /// let questions = BTreeMap::from([("folders".to_owned(), InputRequest::new(Method::ListRoots))]);
+    /// let result = Payload::try_from(InputRequired::new().input_requests(questions))?;
+    /// assert!(result.is_input_required());
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
     #[derive(Default)]
     InputRequired {} optional {
         /// The questions. The retry answers each under the same key.
@@ -28,6 +37,13 @@ impl TryFrom<InputRequired> for Payload {
 
 wire_struct! {
     /// One question to the client.
+    ///
+    /// ```
+    /// # use toolbus_protocol::{Json, Method, types::{ElicitParams, InputRequest}};
+    /// let question = InputRequest::new(Method::Elicit).params(Json::encode(&ElicitParams::new("Go on?"))?);
+    /// assert!(question.needs().unwrap().elicitation.is_some());
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
     InputRequest {
         /// Elicitation, sampling or roots.
         method: Method,
@@ -59,6 +75,13 @@ impl InputRequest {
 
 wire_struct! {
     /// A folder or file that the client works in.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::Root;
+    /// let root = Root::new("file:///srv/shop").name("Shop");
+    /// assert_eq!(json!(root), json!({ "uri": "file:///srv/shop", "name": "Shop" }));
+    /// ```
     Root {
         /// A `file:` URI.
         uri: String,
@@ -72,6 +95,13 @@ wire_struct! {
 
 wire_struct! {
     /// The answer to `roots/list`.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ListRootsResult, Root};
+    /// let answer = ListRootsResult::new([Root::new("file:///srv/shop")]);
+    /// assert_eq!(json!(answer), json!({ "roots": [{ "uri": "file:///srv/shop" }] }));
+    /// ```
     ListRootsResult {
         /// The roots.
         roots: Vec<Root>,

@@ -29,4 +29,12 @@ pub use sampling::*;
 pub use tools::*;
 
 /// A JSON object.
+///
+/// ```
+/// # use serde_json::json;
+/// # use toolbus_protocol::types::{Map, Prompt};
+/// let meta = Map::from_iter([("example.com/owner".to_owned(), json!("billing"))]);
+/// let prompt = Prompt::new("summary").meta(meta);
+/// assert_eq!(json!(prompt)["_meta"]["example.com/owner"], "billing");
+/// ```
 pub type Map = serde_json::Map<String, serde_json::Value>;

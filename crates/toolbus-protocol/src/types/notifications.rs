@@ -6,6 +6,12 @@ use super::{Map, open_enum, wire_struct};
 
 wire_struct! {
     /// How far a request has come.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::ProgressUpdate;
+    /// let update = ProgressUpdate::new(3.0).total(12.0).message("Exporting March");
+    /// assert_eq!(update.total.map(|total| update.progress / total), Some(0.25));
+    /// ```
     ProgressUpdate {
         /// The work done. It grows with each update.
         progress: f64,
@@ -19,6 +25,13 @@ wire_struct! {
 
 wire_struct! {
     /// A log message from a server.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{LogLevel, LogMessage};
+    /// let message = LogMessage::new(LogLevel::Warning, json!("stock is low")).logger("inventory");
+    /// assert_eq!(json!(message), json!({ "level": "warning", "data": "stock is low", "logger": "inventory" }));
+    /// ```
     LogMessage {
         /// How severe it is.
         level: LogLevel,
@@ -32,6 +45,13 @@ wire_struct! {
 
 open_enum! {
     /// The severities of syslog (RFC 5424).
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::LogLevel;
+    /// let wanted = LogLevel::Warning;
+    /// assert!(wanted.admits(&LogLevel::Error));
+    /// assert!(!wanted.admits(&LogLevel::Info));
+    /// ```
     LogLevel {
         /// Detail for debugging.
         Debug = "debug",
@@ -64,6 +84,13 @@ impl LogLevel {
 
 wire_struct! {
     /// The changes that a subscription reports.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::SubscriptionFilter;
+    /// let filter = SubscriptionFilter::lists().resource_subscriptions(["orders://A-1"]);
+    /// assert_eq!(filter.tools_list_changed, Some(true));
+    /// assert_eq!(filter.uris(), ["orders://A-1"]);
+    /// ```
     #[derive(Default)]
     SubscriptionFilter {} optional {
         /// Changes to the list of tools.
@@ -91,6 +118,13 @@ impl SubscriptionFilter {
 
 wire_struct! {
     /// The params of `subscriptions/listen`, and of its acknowledgement.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ListenParams, SubscriptionFilter};
+    /// let params = ListenParams::new(SubscriptionFilter::new().tools_list_changed(true));
+    /// assert_eq!(json!(params), json!({ "notifications": { "toolsListChanged": true } }));
+    /// ```
     ListenParams {
         /// What is asked for, or what is granted.
         notifications: SubscriptionFilter,

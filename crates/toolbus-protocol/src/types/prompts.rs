@@ -6,6 +6,13 @@ use super::{CacheScope, Content, Icon, Map, Role, tagged_enum, wire_struct};
 
 wire_struct! {
     /// A prompt's declaration.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{Prompt, PromptArgument};
+    /// let prompt = Prompt::new("summary").title("Summary").arguments([PromptArgument::new("language")]);
+    /// assert_eq!(json!(prompt)["arguments"], json!([{ "name": "language" }]));
+    /// ```
     Prompt {
         /// The name that requests use.
         name: String,
@@ -25,6 +32,13 @@ wire_struct! {
 
 wire_struct! {
     /// An argument of a prompt. Its value is a string.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::PromptArgument;
+    /// let language = PromptArgument::new("language").required(true);
+    /// assert_eq!(json!(language), json!({ "name": "language", "required": true }));
+    /// ```
     PromptArgument {
         /// The name that requests use.
         name: String,
@@ -40,6 +54,13 @@ wire_struct! {
 
 wire_struct! {
     /// One message of a prompt.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::{PromptMessage, Role};
+    /// let message = PromptMessage::user("Where is my order?");
+    /// assert_eq!(message.role, Role::User);
+    /// assert_eq!(message.content.as_text(), Some("Where is my order?"));
+    /// ```
     PromptMessage {
         /// Who says it.
         role: Role,
@@ -62,6 +83,12 @@ impl PromptMessage {
 
 wire_struct! {
     /// The result of `prompts/get`.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::{GetPromptResult, PromptMessage, Role};
+    /// let result = GetPromptResult::new([PromptMessage::user("Help me."), PromptMessage::assistant("With what?")]);
+    /// assert_eq!(result.messages[1].role, Role::Assistant);
+    /// ```
     GetPromptResult {
         /// The conversation to start from.
         messages: Vec<PromptMessage>,
@@ -75,6 +102,13 @@ wire_struct! {
 
 wire_struct! {
     /// One page of prompts.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ListPromptsResult, Prompt};
+    /// let page = ListPromptsResult::new([Prompt::new("summary")]).next_cursor("2");
+    /// assert_eq!(json!(page), json!({ "prompts": [{ "name": "summary" }], "nextCursor": "2" }));
+    /// ```
     ListPromptsResult {
         /// The prompts.
         prompts: Vec<Prompt>,
@@ -90,6 +124,13 @@ wire_struct! {
 
 tagged_enum! {
     /// What a completion is for.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::Reference;
+    /// let reference: Reference = serde_json::from_str(r#"{"type": "ref/prompt", "name": "summary"}"#)?;
+    /// assert!(matches!(reference, Reference::Prompt(prompt) if prompt.name == "summary"));
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
     Reference {
         /// A prompt.
         Prompt(PromptReference) = "ref/prompt",
@@ -100,6 +141,13 @@ tagged_enum! {
 
 wire_struct! {
     /// Names a prompt.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{PromptReference, Reference};
+    /// let reference = Reference::from(PromptReference::new("summary"));
+    /// assert_eq!(json!(reference), json!({ "type": "ref/prompt", "name": "summary" }));
+    /// ```
     PromptReference {
         /// The prompt's name.
         name: String,
@@ -108,6 +156,13 @@ wire_struct! {
 
 wire_struct! {
     /// Names a resource template.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{Reference, TemplateReference};
+    /// let reference = Reference::from(TemplateReference::new("notes://{number}"));
+    /// assert_eq!(json!(reference), json!({ "type": "ref/resource", "uri": "notes://{number}" }));
+    /// ```
     TemplateReference {
         /// The template, as it is declared.
         uri: String,
@@ -116,6 +171,13 @@ wire_struct! {
 
 wire_struct! {
     /// The params of `completion/complete`.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::CompleteParams;
+    /// let params = CompleteParams::prompt("summary", "language", "Fr");
+    /// assert_eq!(params.argument.name, "language");
+    /// assert_eq!(params.argument.value, "Fr");
+    /// ```
     CompleteParams {
         /// The prompt or template.
         reference as "ref": Reference,
@@ -141,6 +203,13 @@ impl CompleteParams {
 
 wire_struct! {
     /// An argument that is being typed.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::CompleteArgument;
+    /// let typed = CompleteArgument::new("language", "Fr");
+    /// let found = ["English", "French"].into_iter().find(|language| language.starts_with(&typed.value));
+    /// assert_eq!(found, Some("French"));
+    /// ```
     CompleteArgument {
         /// Its name.
         name: String,
@@ -151,6 +220,15 @@ wire_struct! {
 
 wire_struct! {
     /// What a completion may depend on.
+    ///
+    /// ```
+    /// # use std::collections::BTreeMap;
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{CompleteContext, CompleteParams};
+    /// let filled = CompleteContext::new().arguments(BTreeMap::from([("country".to_owned(), "FR".to_owned())]));
+    /// let params = CompleteParams::template("shops://{country}/{city}", "city", "Ly").context(filled);
+    /// assert_eq!(json!(params)["context"]["arguments"]["country"], "FR");
+    /// ```
     #[derive(Default)]
     CompleteContext {} optional {
         /// The other arguments, by name.
@@ -160,6 +238,13 @@ wire_struct! {
 
 wire_struct! {
     /// The result of `completion/complete`.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::CompleteResult;
+    /// let result: CompleteResult = serde_json::from_str(r#"{"completion": {"values": ["French"]}}"#)?;
+    /// assert_eq!(result.completion.values, ["French"]);
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
     CompleteResult {
         /// The suggestions.
         completion: Completion,
@@ -168,6 +253,13 @@ wire_struct! {
 
 wire_struct! {
     /// Suggested values.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::Completion;
+    /// let first = Completion::new(["Lyon", "Lille"]).total(14).has_more(true);
+    /// assert_eq!(json!(first), json!({ "values": ["Lyon", "Lille"], "total": 14, "hasMore": true }));
+    /// ```
     #[derive(Default)]
     Completion {
         /// At most 100, best first.

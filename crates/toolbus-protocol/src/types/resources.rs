@@ -7,6 +7,13 @@ use super::{Annotations, CacheScope, Icon, Map, wire_struct};
 
 wire_struct! {
     /// A resource's declaration, which is also a link to it.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{Content, Resource};
+    /// let report = Resource::new("reports://march", "march").mime_type("text/csv").size(2048);
+    /// assert_eq!(json!(Content::from(report))["type"], "resource_link");
+    /// ```
     Resource {
         /// The URI that reads use.
         uri: String,
@@ -32,6 +39,13 @@ wire_struct! {
 
 wire_struct! {
     /// The declaration of a family of resources.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::ResourceTemplate;
+    /// let notes = ResourceTemplate::new("notes://{number}", "note");
+    /// assert_eq!(json!(notes), json!({ "uriTemplate": "notes://{number}", "name": "note" }));
+    /// ```
     ResourceTemplate {
         /// An RFC 6570 template of their URIs.
         uri_template: String,
@@ -55,6 +69,15 @@ wire_struct! {
 
 wire_struct! {
     /// The content of a resource. It has either `text` or `blob`.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::ResourceContents;
+    /// let note = ResourceContents::new("notes://1").text("Buy milk.");
+    /// assert_eq!(note.bytes().unwrap(), b"Buy milk.");
+    ///
+    /// let scan = ResourceContents::from_bytes("scans://1", b"%PDF").mime_type("application/pdf");
+    /// assert_eq!(scan.blob.as_deref(), Some("JVBERg=="));
+    /// ```
     ResourceContents {
         /// Where the content comes from.
         uri: String,
@@ -87,6 +110,15 @@ impl ResourceContents {
 
 wire_struct! {
     /// The result of `resources/read`.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::{ReadResourceResult, ResourceContents};
+    /// let result = ReadResourceResult::new([
+    ///     ResourceContents::new("notes://1").text("Buy milk."),
+    ///     ResourceContents::new("notes://2").text("Call Ada."),
+    /// ]);
+    /// assert_eq!(result.text(), "Buy milk.\nCall Ada.");
+    /// ```
     ReadResourceResult {
         /// The resource, or the parts of it.
         contents: Vec<ResourceContents>,
@@ -109,6 +141,13 @@ impl ReadResourceResult {
 
 wire_struct! {
     /// One page of resources.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ListResourcesResult, Resource};
+    /// let page = ListResourcesResult::new([Resource::new("desk://policy", "policy")]);
+    /// assert_eq!(json!(page), json!({ "resources": [{ "uri": "desk://policy", "name": "policy" }] }));
+    /// ```
     ListResourcesResult {
         /// The resources.
         resources: Vec<Resource>,
@@ -124,6 +163,13 @@ wire_struct! {
 
 wire_struct! {
     /// One page of resource templates.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ListResourceTemplatesResult, ResourceTemplate};
+    /// let page = ListResourceTemplatesResult::new([ResourceTemplate::new("notes://{number}", "note")]);
+    /// assert_eq!(json!(page)["resourceTemplates"][0]["uriTemplate"], "notes://{number}");
+    /// ```
     ListResourceTemplatesResult {
         /// The templates.
         resource_templates: Vec<ResourceTemplate>,

@@ -9,6 +9,13 @@ use crate::Json;
 
 wire_struct! {
     /// The params of `sampling/createMessage`.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{SampleParams, SamplingMessage};
+    /// let request = SampleParams::new([SamplingMessage::user("Name this mug.")], 50).system_prompt("Be brief.");
+    /// assert_eq!(json!(request)["maxTokens"], 50);
+    /// ```
     SampleParams {
         /// The conversation so far.
         messages: Vec<SamplingMessage>,
@@ -35,6 +42,12 @@ wire_struct! {
 }
 
 /// One block or several. The wire has both forms, and older revisions only the first.
+///
+/// ```
+/// # use toolbus_protocol::types::SamplingContent;
+/// assert_eq!(SamplingContent::from("Hello.").blocks().len(), 1);
+/// assert_eq!(SamplingContent::Many(vec!["Hello.".into(), "Goodbye.".into()]).text(), "Hello.\nGoodbye.");
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum SamplingContent {
@@ -77,6 +90,13 @@ impl<'de> Deserialize<'de> for SamplingContent {
 
 wire_struct! {
     /// One turn of a conversation.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::{Role, SamplingMessage};
+    /// let turn = SamplingMessage::user("Name this mug.");
+    /// assert_eq!(turn.role, Role::User);
+    /// assert_eq!(turn.content.text(), "Name this mug.");
+    /// ```
     SamplingMessage {
         /// Who speaks.
         role: Role,
@@ -97,6 +117,13 @@ impl SamplingMessage {
 
 wire_struct! {
     /// The model's reply.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::{SampleResult, StopReason};
+    /// let reply = SampleResult::assistant("small-1", "The Early Bird").stop_reason(StopReason::EndTurn);
+    /// assert_eq!(reply.model, "small-1");
+    /// assert_eq!(reply.content.text(), "The Early Bird");
+    /// ```
     SampleResult {
         /// Who speaks.
         role: Role,
@@ -121,6 +148,12 @@ impl SampleResult {
 
 open_enum! {
     /// Why a model stopped.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::StopReason;
+    /// assert_eq!(StopReason::from("maxTokens"), StopReason::MaxTokens);
+    /// assert_eq!(StopReason::from("refusal"), StopReason::Other("refusal".into()));
+    /// ```
     StopReason {
         /// It was done.
         EndTurn = "endTurn",
@@ -135,6 +168,14 @@ open_enum! {
 
 wire_struct! {
     /// What matters in the choice of model. Priorities run from 0 to 1.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ModelPreferences, SampleParams, SamplingMessage};
+    /// let cheap = ModelPreferences::new().cost_priority(1.0);
+    /// let request = SampleParams::new([SamplingMessage::user("Name this mug.")], 50).model_preferences(cheap);
+    /// assert_eq!(json!(request)["modelPreferences"], json!({ "costPriority": 1.0 }));
+    /// ```
     #[derive(Default)]
     ModelPreferences {} optional {
         /// Models to prefer, in order.
@@ -150,6 +191,13 @@ wire_struct! {
 
 wire_struct! {
     /// A model to prefer.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{ModelHint, ModelPreferences};
+    /// let preferences = ModelPreferences::new().hints([ModelHint::new().name("small")]);
+    /// assert_eq!(json!(preferences), json!({ "hints": [{ "name": "small" }] }));
+    /// ```
     #[derive(Default)]
     ModelHint {} optional {
         /// A part of its name.
@@ -159,6 +207,15 @@ wire_struct! {
 
 wire_struct! {
     /// Whether the model uses tools.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{SampleParams, SamplingMessage, Tool, ToolChoice};
+    /// let request = SampleParams::new([SamplingMessage::user("What is in stock?")], 200)
+    ///     .tools([Tool::new("stock", json!({ "type": "object" }))])
+    ///     .tool_choice(ToolChoice::new().mode("required"));
+    /// assert_eq!(json!(request)["toolChoice"], json!({ "mode": "required" }));
+    /// ```
     #[derive(Default)]
     ToolChoice {} optional {
         /// `auto`, `required` or `none`.
@@ -168,6 +225,12 @@ wire_struct! {
 
 wire_struct! {
     /// The model's wish to call a tool.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::{Content, Map, SampleResult, ToolUseContent};
+    /// let reply = SampleResult::assistant("small-1", ToolUseContent::new("call-1", "stock", Map::new()));
+    /// assert!(matches!(reply.content.blocks(), [Content::ToolUse(call)] if call.name == "stock"));
+    /// ```
     ToolUseContent {
         /// Pairs the call with its result.
         id: String,
@@ -183,6 +246,13 @@ wire_struct! {
 
 wire_struct! {
     /// The result of a [`ToolUseContent`].
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{Content, SamplingMessage, ToolResultContent};
+    /// let turn = SamplingMessage::user(ToolResultContent::new("call-1", [Content::from("3 mugs")]));
+    /// assert_eq!(json!(turn)["content"]["toolUseId"], "call-1");
+    /// ```
     ToolResultContent {
         /// The `id` of the call.
         tool_use_id: String,

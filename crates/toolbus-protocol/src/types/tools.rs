@@ -9,6 +9,14 @@ use crate::{Json, Object, Payload};
 
 wire_struct! {
     /// A tool's declaration.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::Tool;
+    /// let schema = json!({ "type": "object", "properties": { "name": { "type": "string" } } });
+    /// let tool = Tool::new("find", schema).description("Find a product by its name.");
+    /// assert_eq!(json!(tool)["inputSchema"]["type"], "object");
+    /// ```
     Tool {
         /// The name that calls use.
         name: String,
@@ -32,6 +40,13 @@ wire_struct! {
 
 wire_struct! {
     /// A server's own claims about a tool.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::ToolAnnotations;
+    /// let hints = ToolAnnotations::new().read_only_hint(true).open_world_hint(false);
+    /// assert_eq!(json!(hints), json!({ "readOnlyHint": true, "openWorldHint": false }));
+    /// ```
     #[derive(Default)]
     ToolAnnotations {} optional {
         /// A name for people.
@@ -49,6 +64,14 @@ wire_struct! {
 
 wire_struct! {
     /// One page of tools.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::ListToolsResult;
+    /// let page: ListToolsResult = serde_json::from_str(r#"{"tools": [{"name": "ping", "inputSchema": {}}]}"#)?;
+    /// assert_eq!(page.tools[0].name, "ping");
+    /// assert_eq!(page.next_cursor, None); // The last page.
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
     ListToolsResult {
         /// The tools.
         tools: Vec<Tool>,
@@ -64,6 +87,17 @@ wire_struct! {
 
 wire_struct! {
     /// What a tool returned.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use toolbus_protocol::types::{CallToolResult, Content};
+    /// let stock = CallToolResult::from_data(&json!({ "stock": 3 }))?;
+    /// assert_eq!(stock.text(), r#"{"stock":3}"#);
+    /// assert_eq!(stock.data::<serde_json::Value>()?["stock"], 3);
+    ///
+    /// assert!(CallToolResult::new([Content::from("Sold out.")]).is_error(true).failed());
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
     #[derive(Default)]
     CallToolResult {
         /// What the model reads.

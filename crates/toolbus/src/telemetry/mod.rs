@@ -38,6 +38,14 @@ pub struct Telemetry {
 }
 
 /// Sends the remaining spans when it is dropped, so keep it until `main` ends.
+///
+/// ```no_run
+/// # use toolbus::telemetry::{Installed, Telemetry};
+/// let telemetry: Installed = Telemetry::new("hello").filter("warn").json(true).install()?;
+/// // Serve here.
+/// drop(telemetry);
+/// # Ok::<(), toolbus::Error>(())
+/// ```
 #[must_use = "dropping it ends the export of spans"]
 pub struct Installed {
     #[cfg(feature = "otlp")]

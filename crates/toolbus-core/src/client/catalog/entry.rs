@@ -23,6 +23,19 @@ const OPTIONAL: &[&str] = &[
 ];
 
 /// The usable items of one of a server's lists, in its order.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use toolbus_core::{Limits, Snapshot, client::Catalog, server::{Server, ToolDef}};
+/// # use toolbus_protocol::Method;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # let endpoint = Server::new("demo", "1.0").tool(ToolDef::new("ping", || async { Ok("pong") })).build().await?;
+/// # let catalog = Catalog::new("demo", endpoint.handler().clone(), Limits::default(), Duration::from_secs(300), true);
+/// let tools = catalog.fresh(&Method::ListTools, &Snapshot::current()).await?;
+/// assert_eq!(tools.entries().len(), 1);
+/// assert!(tools.get("ping").is_some());
+/// # Ok(()) }
+/// ```
 #[derive(Default)]
 pub struct List {
     entries: Vec<Arc<Entry>>,
@@ -32,6 +45,20 @@ pub struct List {
 }
 
 /// A tool, prompt, resource or template of a [`List`].
+///
+/// ```
+/// # use std::time::Duration;
+/// # use toolbus_core::{Limits, Snapshot, client::{Catalog, Entry}, server::{Server, ToolDef}};
+/// # use toolbus_protocol::{Method, types::Tool};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
+/// # let endpoint = Server::new("demo", "1.0").tool(ToolDef::new("ping", || async { Ok("pong") })).build().await?;
+/// # let catalog = Catalog::new("demo", endpoint.handler().clone(), Limits::default(), Duration::from_secs(300), true);
+/// let tools = catalog.fresh(&Method::ListTools, &Snapshot::current()).await?;
+/// let ping: &Entry = tools.get("ping").unwrap();
+/// assert_eq!(ping.declared.decode::<Tool>()?.name, ping.id);
+/// assert!(!ping.idempotent);
+/// # Ok(()) }
+/// ```
 #[non_exhaustive]
 pub struct Entry {
     /// Its name, URI or template.

@@ -60,6 +60,20 @@ impl Ask {
     ///
     /// Fields are strings, numbers, bools, plain enums, or `Vec`s of a plain enum. Serde defaults
     /// are the form's defaults, and the doc comments of variants are the titles of options.
+    ///
+    /// ```
+    /// # use toolbus_core::{Result, server::Ask};
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Delivery {
+    ///     /// Street and number
+    ///     address: String,
+    /// }
+    ///
+    /// async fn ship(ask: Ask) -> Result<String> {
+    ///     let Delivery { address } = ask.form("Where should it go?").await?;
+    ///     Ok(format!("Shipped to {address}."))
+    /// }
+    /// ```
     pub async fn form<T: DeserializeOwned + JsonSchema>(&self, message: impl Into<String>) -> Result<T> {
         let question = ElicitParams::new(message.into()).mode(ElicitMode::Form).requested_schema(form_schema::<T>()?);
         let fields = accepted(self.elicit(question.clone()).await?, &question)?;
@@ -100,6 +114,16 @@ impl Ask {
 
     /// Runs `step` in the first round that reaches it, and gives later rounds the same value.
     /// The value travels in the sealed state, so keep it small. An error is not kept.
+    ///
+    /// ```
+    /// # use toolbus_core::{Result, server::Ask};
+    /// # async fn quote() -> Result<u32> { Ok(12) }
+    /// async fn ship(ask: Ask) -> Result<String> {
+    ///     let price = ask.once("quote", quote()).await?;
+    ///     ask.confirm(format!("Ship for {price} euros?")).await?;
+    ///     Ok(format!("Charged {price} euros."))
+    /// }
+    /// ```
     pub async fn once<T>(&self, key: &str, step: impl Future<Output = Result<T>>) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
@@ -115,6 +139,14 @@ impl Ask {
 
     /// Names the question that is asked through the returned value. By default its key on the
     /// wire is a digest of the question. A client may answer a named one in its first request.
+    ///
+    /// ```
+    /// # use toolbus_core::{Result, server::Ask};
+    /// async fn wipe(ask: Ask) -> Result<&'static str> {
+    ///     ask.named("sure").confirm("Delete all drafts?").await?;
+    ///     Ok("Deleted.")
+    /// }
+    /// ```
     #[must_use]
     pub fn named(&self, key: &str) -> Self {
         Self { key: Some(key.into()), ..self.clone() }
