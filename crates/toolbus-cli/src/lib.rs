@@ -1,5 +1,6 @@
 //! The `toolbus` command. Its flags are its interface; this library is not one.
 
+mod login;
 mod serve;
 
 use std::io::Write;
@@ -27,6 +28,8 @@ struct Arguments {
 enum Command {
     /// Run the gateway
     Serve(serve::Serve),
+    /// Sign in to a protected server, and save the token
+    Login(login::Login),
 }
 
 /// Runs the command that the process's arguments name.
@@ -53,6 +56,7 @@ fn execute(command: Command, is_log_json: bool) -> Result<()> {
     };
     let runtime = runtime.enable_all().build()?;
     let outcome = match command {
+        Command::Login(login) => runtime.block_on(login.run()),
         Command::Serve(serve) => runtime.block_on(serve.run(is_log_json)),
     };
     // A name lookup or a write that hangs must not hold up the exit.

@@ -6,45 +6,19 @@ use http::HeaderMap;
 use toolbus_protocol::types::{ClientCapabilities, Implementation, LogLevel, LogMessage};
 use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision};
 
-use crate::{Sink, Snapshot};
-
-/// A verified caller.
-///
-/// Sessions, sealed state and upstream processes belong to one principal. Over HTTP, middleware
-/// that has checked the caller's credentials puts one into the request's extensions.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Principal {
-    subject: Arc<str>,
-    tenant: Option<Arc<str>>,
-}
-
-impl Principal {
-    /// The caller with this id.
-    pub fn new(subject: &str) -> Self {
-        Self { subject: subject.into(), tenant: None }
-    }
-
-    /// Places the caller in a tenant.
-    #[must_use]
-    pub fn in_tenant(mut self, tenant: &str) -> Self {
-        self.tenant = Some(tenant.into());
-        self
-    }
-
-    /// The caller's id.
-    pub fn subject(&self) -> &str {
-        &self.subject
-    }
-
-    /// The caller's tenant.
-    pub fn tenant(&self) -> Option<&str> {
-        self.tenant.as_deref()
-    }
-}
+use crate::{Principal, Sink, Snapshot};
 
 /// Who makes a request, what they can be asked, and where its notifications go.
 ///
 /// The default is an anonymous caller who can be asked nothing and hears nothing.
+///
+/// ```
+/// # use toolbus_core::Context;
+/// # use toolbus_protocol::types::LogLevel;
+/// fn greet(context: &Context) {
+///     context.log(LogLevel::Info, context.principal().map_or("anonymous", |caller| caller.subject()));
+/// }
+/// ```
 #[derive(Clone, Default)]
 pub struct Context {
     pub(crate) sink: Sink,

@@ -18,6 +18,13 @@ const RETRY_AFTER: &str = "toolbus/retryAfterMs";
 type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// A result whose error is an [`Error`] unless stated.
+///
+/// ```
+/// fn port(text: &str) -> toolbus_core::Result<u16> {
+///     Ok(text.parse()?)
+/// }
+/// assert!(port("80").is_ok());
+/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// An error of a tool, a server, a client or a transport.
@@ -89,6 +96,26 @@ impl Error {
     pub fn resource_not_found(uri: &str) -> Self {
         Self::new(ErrorKind::ResourceNotFound, format!("there is no resource at {uri:?}"))
             .with_data(json!({ "uri": uri }))
+    }
+
+    /// The caller's token lacks one of these scopes. Over HTTP, it becomes the challenge to step up,
+    /// and the client sends the request again.
+    pub fn insufficient_scope(needed: &[impl AsRef<str>]) -> Self {
+        let scope = Vec::from_iter(needed.iter().map(AsRef::as_ref)).join(" ");
+        Self::new(ErrorKind::Unauthorized, format!("this needs a token with the scope {scope:?}"))
+            .with_data(json!({ "scope": scope }))
+    }
+
+    /// The scopes of an [`Error::insufficient_scope`], with spaces between them.
+    pub fn needed_scope(&self) -> Option<String> {
+        Some(
+            self.data()
+                .filter(|_| self.kind() == ErrorKind::Unauthorized)?
+                .to_object()
+                .ok()?
+                .get_str("scope")?
+                .into_owned(),
+        )
     }
 
     /// Refuses a request that has not run, and says when to try again.

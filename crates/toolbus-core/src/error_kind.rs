@@ -1,6 +1,11 @@
 //! The kinds of error.
 
 /// What kind of thing went wrong.
+///
+/// ```
+/// # use toolbus_core::{Error, ErrorKind};
+/// assert_eq!(Error::msg("pick another day").kind(), ErrorKind::Failed);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {

@@ -11,6 +11,10 @@ use crate::mirror::ParamHeaders;
 use crate::{Context, Error, ErrorKind, Result};
 
 /// A boxed future that can move between threads.
+///
+/// ```
+/// let ready: toolbus_core::BoxFuture<'static, u8> = Box::pin(async { 1 });
+/// ```
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Answers requests of the modern revision.
@@ -41,6 +45,13 @@ impl<H: Handler + ?Sized> Handler for Arc<H> {
 }
 
 /// One request.
+///
+/// ```
+/// # use toolbus_core::{Context, Request};
+/// # use toolbus_protocol::{Method, Object};
+/// let request = Request::new(Method::CallTool, Object::new().with("name", "refund"), Context::default());
+/// assert_eq!(request.target().as_deref(), Some("refund"));
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Request {

@@ -4,6 +4,7 @@
 //! [`edge`] turns wire messages into requests for one; a [`client::Connection`] turns requests
 //! into wire messages. The `legacy` module adapts both to the revisions with a handshake.
 
+mod access;
 mod backoff;
 mod call;
 pub mod client;
@@ -19,6 +20,7 @@ mod legacy;
 mod limits;
 pub mod mirror;
 mod pages;
+mod principal;
 mod propagation;
 mod rounds;
 mod schema;
@@ -29,9 +31,10 @@ mod sink;
 pub mod transport;
 mod uri_template;
 
+pub use access::Access;
 pub use backoff::Backoff;
 pub use call::{Call, Event};
-pub use context::{Context, Principal};
+pub use context::Context;
 pub use error::{Error, Result};
 pub use error_kind::ErrorKind;
 pub use filter::{Filter, Next};
@@ -40,6 +43,7 @@ pub use handler::{BoxFuture, Handler, Request};
 pub use hub::{Change, Hub};
 pub use limits::Limits;
 pub use pages::Pages;
+pub use principal::Principal;
 pub use propagation::Snapshot;
 pub use schema::Contract;
 pub use seal::{Binding, Sealer};

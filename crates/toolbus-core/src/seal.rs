@@ -73,7 +73,7 @@ impl Sealer {
             value.sort_all_objects();
             value
         });
-        let principal = request.context.principal().map(|who| (who.tenant(), who.subject()));
+        let principal = request.context.principal().map(crate::Principal::identity);
         let bound = json!([FORMAT, principal, request.method, request.target(), arguments]);
         Binding(Sha256::digest(bound.to_string()).into())
     }

@@ -196,7 +196,8 @@ impl Sink {
     }
 
     /// Stops the request's timeout while the guard lives, since a person is being asked.
-    pub(crate) fn hold(&self) -> Hold {
+    #[must_use]
+    pub fn hold(&self) -> impl Drop + Send + use<> {
         self.0.state.lock().holds += 1;
         Hold(self.clone())
     }
@@ -207,7 +208,7 @@ impl Sink {
     }
 }
 
-pub(crate) struct Hold(Sink);
+struct Hold(Sink);
 
 impl Drop for Hold {
     fn drop(&mut self) {

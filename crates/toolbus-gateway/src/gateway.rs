@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use toolbus::server::{Endpoint, HttpServer, Listener};
+use toolbus::server::{Endpoint, HttpServer, Listener, Tls};
 use toolbus::{Error, ErrorKind, Result};
 
 use crate::Config;
@@ -21,7 +21,8 @@ pub struct Gateway {
     endpoint: Endpoint,
     http: HttpServer,
     listen: String,
-    allow_anonymous: bool,
+    may_listen_widely: bool,
+    tls: Option<Tls>,
     patient_until: Instant,
     supervisors: JoinSet<()>,
 }
@@ -52,12 +53,15 @@ impl Gateway {
         let http = http.metrics(move |open_streams| metrics.render(&measured.upstreams, open_streams));
         let http = config.allowed_hosts.iter().fold(http, |http, host| http.allow_host(host));
         let http = config.allowed_origins.iter().fold(http, |http, origin| http.allow_origin(origin));
+        let may_listen_widely = config.allow_anonymous || config.auth.is_some();
+        let http = config.auth.into_iter().fold(http, HttpServer::auth);
         Self {
             catalog,
             endpoint,
             http,
             listen: config.listen,
-            allow_anonymous: config.allow_anonymous,
+            may_listen_widely,
+            tls: config.tls,
             patient_until,
             supervisors,
         }
@@ -72,14 +76,14 @@ impl Gateway {
     pub async fn bind(&self, address: Option<&str>) -> Result<Listener> {
         let address = address.unwrap_or(&self.listen);
         let listener = self.http.clone().bind(address).await?;
-        if !listener.address().ip().is_loopback() && !self.allow_anonymous {
+        if !listener.address().ip().is_loopback() && !self.may_listen_widely {
             let message = format!(
-                "on {address}, anyone who reaches this machine could call every tool; listen on 127.0.0.1, or set \
+                "on {address}, anyone who reaches this machine could call every tool; listen on 127.0.0.1, add `[auth]`, or set \
                  `allow_anonymous = true` in toolbus.toml if that is meant"
             );
             return Err(Error::new(ErrorKind::Setup, message));
         }
-        Ok(listener)
+        Ok(self.tls.clone().into_iter().fold(listener, Listener::tls))
     }
 
     /// Waits until each upstream is up or down, or `startup_wait` has passed.

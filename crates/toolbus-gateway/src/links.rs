@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use toolbus::{Error, Json, Object, Payload, Principal, Result};
 
-use crate::catalog::{Catalog, Claim};
+use crate::catalog::{Catalog, Claim, Snapshot};
 
 /// How many links that no list names are remembered.
 const REMEMBERED: NonZero<usize> = NonZero::new(65_536).expect("it is not 0");
@@ -19,6 +19,8 @@ pub(crate) struct Links(Mutex<LruCache<[u8; 32], usize>>);
 #[derive(Clone, Copy)]
 pub(crate) struct Uris<'a> {
     pub catalog: &'a Catalog,
+    /// The catalog as this caller sees it.
+    pub view: &'a Snapshot,
     pub links: &'a Links,
     pub caller: Option<&'a Principal>,
 }
@@ -36,7 +38,7 @@ impl Uris<'_> {
 
     /// The upstream that has a resource or template, and its URI there.
     pub fn inward<'u>(&self, uri: &'u str) -> Result<(usize, &'u str)> {
-        let (snapshot, upstreams) = (self.catalog.snapshot.load(), &self.catalog.upstreams);
+        let (snapshot, upstreams) = (self.view, &self.catalog.upstreams);
         match snapshot.resources.claim(uri, upstreams) {
             Claim::Owned(index, ours) => Ok((index, &uri[ours..])),
             Claim::Contested(claimants) => {
@@ -46,7 +48,10 @@ impl Uris<'_> {
                     .context(format!("several upstreams have it; use {}", choices.join(" or "))))
             }
             Claim::Free => {
-                let index = self.links.0.lock().get(&self.key(uri)).copied().or_else(|| snapshot.resources.guess(uri));
+                let index = self.links.0.lock().get(&self.key(uri)).copied();
+                let index = index
+                    .filter(|index| snapshot.resources.servers.contains(index))
+                    .or_else(|| snapshot.resources.guess(uri));
                 Ok((index.ok_or_else(|| Error::resource_not_found(uri))?, uri))
             }
         }
@@ -54,7 +59,7 @@ impl Uris<'_> {
 
     /// What callers must use for a URI that an upstream wrote, unless they can use it as it is.
     pub fn outward(&self, index: usize, uri: &str) -> Option<String> {
-        let (snapshot, upstreams) = (self.catalog.snapshot.load(), &self.catalog.upstreams);
+        let (snapshot, upstreams) = (self.view, &self.catalog.upstreams);
         let leads_back = match snapshot.resources.claim(uri, upstreams) {
             // The link is for the client to fetch by itself.
             _ if !snapshot.resources.servers.contains(&index) => true,

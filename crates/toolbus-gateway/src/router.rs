@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use toolbus::toolkit::Sealer;
 use toolbus::{BoxFuture, Error, ErrorKind, Handler, Method, Payload, Principal, Request, Result};
 
-use crate::catalog::{Catalog, Item};
+use crate::catalog::{Catalog, Item, Snapshot};
 use crate::links::{self, Links, Uris};
 use crate::metrics::Metrics;
 use crate::subscriptions;
@@ -31,8 +31,8 @@ impl Handler for Router {
             Method::ReadResource => Box::pin(self.read(request)),
             Method::Complete => Box::pin(self.complete(request)),
             Method::Listen => Box::pin(async move {
-                self.started().await;
-                subscriptions::serve(self.uris(request.context.principal()), &request).await
+                let view = self.whole_view(&request).await;
+                subscriptions::serve(self.uris(&view, request.context.principal()), &request).await
             }),
             _ => Box::pin(self.describe(request)),
         }
@@ -40,13 +40,14 @@ impl Handler for Router {
 }
 
 impl Router {
-    fn uris<'a>(&'a self, caller: Option<&'a Principal>) -> Uris<'a> {
-        Uris { catalog: &self.catalog, links: &self.links, caller }
+    fn uris<'a>(&'a self, view: &'a Snapshot, caller: Option<&'a Principal>) -> Uris<'a> {
+        Uris { catalog: &self.catalog, view, links: &self.links, caller }
     }
 
     /// Many clients list only once, so they should not see half a catalog.
-    async fn started(&self) {
+    async fn whole_view(&self, request: &Request) -> Arc<Snapshot> {
         self.settled(|_| true).await;
+        self.catalog.view(&request.context).await
     }
 
     async fn settled(&self, matters: impl Fn(&Upstream) -> bool) {
@@ -61,18 +62,20 @@ impl Router {
         if !request.method.is_cacheable() {
             return Err(Error::method_not_found(&request.method));
         }
-        self.started().await;
-        let snapshot = self.catalog.snapshot.load();
+        let snapshot = self.whole_view(&request).await;
         snapshot.lists.get(&request.method).map_or_else(|| Ok(snapshot.discovery.clone()), |pages| pages.page(&request))
     }
 
-    async fn find(&self, is_tool: bool, name: &str) -> Result<(usize, Arc<Item>)> {
+    /// The view, and in it the index of the item's upstream and the item.
+    async fn find(&self, request: &Request, is_tool: bool, name: &str) -> Result<(Arc<Snapshot>, usize, Arc<Item>)> {
         // Any upstream whose prefix fits may turn out to have the name, or the first claim to it.
-        let may_have_it = |upstream: &Upstream| name.starts_with(&upstream.config.prefix);
+        let caller = request.context.principal();
+        let may_have_it =
+            |upstream: &Upstream| name.starts_with(&upstream.config.prefix) && upstream.config.access.shows(caller);
         self.settled(may_have_it).await;
-        let snapshot = self.catalog.snapshot.load();
+        let snapshot = self.catalog.view(&request.context).await;
         let (noun, routes) = if is_tool { ("tool", &snapshot.tools) } else { ("prompt", &snapshot.prompts) };
-        routes.get(name).cloned().ok_or_else(|| {
+        let found = routes.get(name).cloned().ok_or_else(|| {
             let error = Error::unknown_name(noun, name, routes.keys().map(|name| &**name));
             match self.catalog.upstreams.iter().find(|upstream| may_have_it(upstream) && !upstream.status().is_up()) {
                 Some(upstream) => {
@@ -80,12 +83,14 @@ impl Router {
                 }
                 None => error,
             }
-        })
+        });
+        let (index, item) = found?;
+        item.access.check_scopes(caller).map(|()| (snapshot, index, item))
     }
 
     async fn named(&self, method: &'static str, mut request: Request) -> Result<Payload> {
         let is_tool = request.method == Method::CallTool;
-        let (index, item) = match async { self.find(is_tool, &request.require_target()?).await }.await {
+        let (view, index, item) = match async { self.find(&request, is_tool, &request.require_target()?).await }.await {
             Ok(found) => found,
             Err(error) => return self.metrics.begin(method, None, None, &request).end(Err(error)),
         };
@@ -95,14 +100,14 @@ impl Router {
         request.idempotent = item.idempotent;
         let forward = |request| self.forward(upstream, &item.entry.id, request);
         let mut result = measure.end(item.entry.contract.enforce(request, forward).await)?;
-        self.uris(caller.as_ref()).rewrite(index, &mut result);
+        self.uris(&view, caller.as_ref()).rewrite(index, &mut result);
         Ok(result)
     }
 
     async fn read(&self, request: Request) -> Result<Payload> {
-        self.started().await;
+        let view = self.whole_view(&request).await;
         let (caller, uri) = (request.context.principal().cloned(), request.require_target()?.into_owned());
-        let uris = self.uris(caller.as_ref());
+        let uris = self.uris(&view, caller.as_ref());
         let route = uris.inward(&uri);
         let upstream = route.as_ref().ok().map(|(index, _)| &*self.catalog.upstreams[*index]);
         let measure = self.metrics.begin("resources/read", upstream, None, &request);
@@ -146,17 +151,17 @@ impl Router {
     }
 
     async fn complete(&self, mut request: Request) -> Result<Payload> {
-        self.started().await;
+        let view = self.whole_view(&request).await;
         let mut reference = request.params.fields.get("ref").and_then(|json| json.to_object().ok()).unwrap_or_default();
         let text = |key| reference.get_str(key).map(String::from);
         let index = match (text("type").as_deref(), text("name"), text("uri")) {
             (Some("ref/prompt"), Some(name), _) => {
-                let (index, item) = self.find(false, &name).await?;
+                let (_, index, item) = self.find(&request, false, &name).await?;
                 reference.set("name", &*item.entry.id);
                 index
             }
             (Some("ref/resource"), _, Some(template)) => {
-                let (index, original) = self.uris(request.context.principal()).inward(&template)?;
+                let (index, original) = self.uris(&view, request.context.principal()).inward(&template)?;
                 reference.set("uri", original);
                 index
             }
@@ -167,7 +172,7 @@ impl Router {
             }
         };
         request.params.fields.set("ref", reference);
-        let (offer, upstream) = (self.catalog.snapshot.load().offers[index].clone(), &self.catalog.upstreams[index]);
+        let (offer, upstream) = (&view.offers[index], &self.catalog.upstreams[index]);
         let nothing = || Ok(Payload::encode(&json!({ "completion": { "values": [] } }))?);
         if offer.server.as_ref().is_none_or(|server| server.capabilities.completions.is_none()) {
             return nothing();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use toolbus::toolkit::{Call, Event, Resubscribe, Sink};
+use toolbus::toolkit::{Call, Event, Resubscribe};
 use toolbus::types::{ListenParams, SubscriptionFilter};
 use toolbus::{Change, Context, Error, ErrorKind, Method, Next, Payload, Request, Result};
 
@@ -31,7 +31,16 @@ pub(crate) async fn serve(uris: Uris<'_>, request: &Request) -> Result<Payload> 
             by_upstream.entry(index).or_default().entry(original).or_default().push(uri);
         }
     }
-    let opening = by_upstream.into_iter().map(|(index, watched)| Watch::open(uris, index, watched, &request.context));
+    // The catalog hears nothing of the lists that are one caller's own.
+    let personal = uris
+        .catalog
+        .upstreams
+        .iter()
+        .enumerate()
+        .filter(|(index, upstream)| upstream.config.lists_by_caller && uris.view.offers[*index].server.is_some());
+    personal.for_each(|(index, _)| _ = by_upstream.entry(index).or_default());
+    let opening =
+        by_upstream.into_iter().map(|(index, watched)| Watch::open(uris, index, watched, &asked, &request.context));
     let watches: Vec<_> = join_all(opening).await.into_iter().flatten().collect();
 
     let mut granted = SubscriptionFilter::new();
@@ -43,7 +52,7 @@ pub(crate) async fn serve(uris: Uris<'_>, request: &Request) -> Result<Payload> 
 
     let sink = request.context.sink();
     let lists = uris.catalog.hub.listen(&granted, sink)?;
-    match tokio::join!(lists, join_all(watches.into_iter().map(|watch| watch.relay(uris, sink)))).0 {}
+    match tokio::join!(lists, join_all(watches.into_iter().map(|watch| watch.relay(uris, &request.context)))).0 {}
 }
 
 struct Watch<'a> {
@@ -54,22 +63,37 @@ struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     /// Subscribes on the caller's own connection, and again whenever the upstream restarts.
-    async fn open(uris: Uris<'_>, index: usize, mut watched: Watched<'a>, context: &Context) -> Option<Self> {
+    async fn open(
+        uris: Uris<'_>,
+        index: usize,
+        mut watched: Watched<'a>,
+        asked: &SubscriptionFilter,
+        context: &Context,
+    ) -> Option<Self> {
         let upstream = &uris.catalog.upstreams[index];
         let originals: Vec<_> = watched.keys().map(|uri| uri.to_string()).collect();
-        let params =
-            Payload::encode(&ListenParams::new(SubscriptionFilter::new().resource_subscriptions(originals))).ok()?;
+        let filter = if upstream.config.lists_by_caller { asked.clone() } else { SubscriptionFilter::new() };
+        let params = Payload::encode(&ListenParams::new(filter.resource_subscriptions(originals))).ok()?;
         let handler = Next::new(upstream.clone()).behind(Arc::new(Resubscribe)).into_handler();
         let mut call = Call::start(handler, Request::new(Method::Listen, params, context.fork()));
         let granted = tokio::time::timeout(ACKNOWLEDGEMENT, call.acknowledged()).await.ok()?;
         let granted = granted.inspect_err(|error| tracing::debug!("{upstream} cannot be watched: {error:#}")).ok()?;
         watched.retain(|uri, _| granted.uris().iter().any(|other| other == uri));
-        (!watched.is_empty()).then_some(Self { index, watched, call })
+        (!watched.is_empty() || upstream.config.lists_by_caller).then_some(Self { index, watched, call })
     }
 
-    async fn relay(mut self, uris: Uris<'_>, sink: &Sink) {
+    async fn relay(mut self, uris: Uris<'_>, context: &Context) {
+        let sink = context.sink();
         while let Event::Notification(method, params) = self.call.next().await {
-            let Some(Change::Resource(uri)) = Change::from_notification(&method, &params) else { continue };
+            let uri = match Change::from_notification(&method, &params) {
+                Some(Change::Resource(uri)) => uri,
+                Some(list) if uris.catalog.upstreams[self.index].config.lists_by_caller => {
+                    uris.catalog.upstreams[self.index].invalidate_for(context, &list);
+                    list.send_to(sink);
+                    continue;
+                }
+                _ => continue,
+            };
             match self.watched.get(&*uri) {
                 Some(spellings) => spellings.iter().for_each(|uri| Change::Resource(uri.to_string()).send_to(sink)),
                 // A server may report a part of what is watched.

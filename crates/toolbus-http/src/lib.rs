@@ -10,8 +10,12 @@ mod client;
 mod headers;
 #[cfg(feature = "server")]
 mod server;
+#[cfg(any(feature = "client", feature = "tls"))]
+mod tls;
 
 #[cfg(feature = "client")]
-pub use client::Http;
+pub use client::{Auth, Authorizer, Http, Refused};
+#[cfg(feature = "tls")]
+pub use server::Tls;
 #[cfg(feature = "server")]
-pub use server::{Body, HttpServer, Listener};
+pub use server::{Authenticator, Body, HttpServer, Listener};

@@ -16,8 +16,15 @@ pub(crate) enum Kind {
 }
 
 /// Each option as it is written. The forms check an option's shape, and are the advice on a misuse.
-const COMMON: &[&str] =
-    &["name = \"…\"", "title = \"…\"", "description = \"…\"", "icon = \"https://…\"", "meta(\"key\", value)"];
+const COMMON: &[&str] = &[
+    "name = \"…\"",
+    "title = \"…\"",
+    "description = \"…\"",
+    "icon = \"https://…\"",
+    "meta(\"key\", value)",
+    "scope = \"orders:write\"",
+    "allow = |caller| …",
+];
 const TOOL: &[&str] = &[
     "read_only",
     "destructive",

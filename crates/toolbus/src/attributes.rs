@@ -40,7 +40,7 @@ pub use toolbus_macros::items;
 ///
 /// Its parameters are those of a [`tool`]. Arguments arrive as strings and are converted to their
 /// types. It returns a [`PromptOutput`](crate::server::PromptOutput). The options are `name`,
-/// `title`, `description`, `icon` and `meta`.
+/// `title`, `description`, `icon`, `meta`, `scope` and `allow`.
 ///
 /// ```
 /// use toolbus::prelude::*;
@@ -107,6 +107,8 @@ pub use toolbus_macros::resource;
 /// | `read_only`, `additive`, `destructive`, `idempotent`, `closed_world` | Hints for the client |
 /// | `icon = "https://…"`, `icon = Icon::embed(include_bytes!("…"))` | Adds an icon |
 /// | `meta("key", value)` | Adds a member to `_meta` |
+/// | `scope = "orders:write"` | Demands a scope of the caller; it can be repeated |
+/// | `allow = \|caller\| …` | Shows it only to callers for whom this holds |
 /// | `requires(elicitation, sampling, roots)` | Refuses a client that cannot be asked these |
 /// | `input_schema`, `output_schema` | A schema that is published as it is written |
 ///

@@ -26,7 +26,8 @@
 //! | Write a proxy or a transport | [`Handler`], [`toolkit`] |
 //!
 //! The features `http-server`, `http-client` and `file-provider` are on by default. A server on
-//! stdio needs none of them. `telemetry` sets up logs, and `otlp` adds the export of traces.
+//! stdio needs none of them. `auth` adds OAuth and API keys, `tls` serves HTTPS, `telemetry` sets up logs,
+//! and `otlp` adds the export of traces.
 
 mod attributes;
 #[cfg(feature = "file-provider")]
@@ -79,6 +80,15 @@ pub mod server {
     pub use crate::file_provider::FileProvider;
     #[cfg(feature = "http-server")]
     pub use crate::serve_http::ServeHttp;
+    #[cfg(feature = "tls")]
+    pub use toolbus_http::Tls;
+}
+
+/// OAuth and API keys, for clients and servers.
+#[cfg(feature = "auth")]
+pub mod auth {
+    pub use toolbus_auth::{Credentials, FileStore, OAuth, ResourceServer, TokenStore};
+    pub use toolbus_http::{Auth, Authenticator, Authorizer, Refused};
 }
 
 /// Calling a server.
@@ -100,7 +110,7 @@ pub mod toolkit {
     pub use toolbus_core::mirror::ParamHeaders;
     pub use toolbus_core::transport::{Driver, Inbox, Wire};
     pub use toolbus_core::{
-        Backoff, Binding, Call, Contract, Event, Hub, Outbound, Pages, Sealer, Sink, UriTemplate, outcome_name,
+        Access, Backoff, Binding, Call, Contract, Event, Hub, Outbound, Pages, Sealer, Sink, UriTemplate, outcome_name,
     };
     pub use toolbus_protocol::{Malformed, Message, Packet, RequestId, RpcError, meta};
 }

@@ -13,7 +13,7 @@ const REVISIONS: [&str; 2] = ["2025-11-25", "2026-07-28"];
 
 /// Scenarios of features that toolbus does not have.
 fn is_out_of_scope(scenario: &str) -> bool {
-    scenario.starts_with("auth/") || scenario.starts_with("tasks-")
+    scenario.starts_with("tasks-")
 }
 
 /// Scenarios of 2026-07-28 that a gateway cannot pass for an upstream that speaks 2025-11-25.
@@ -81,13 +81,14 @@ fn scenarios<'a>(listed: &'a str, leg: &str) -> BTreeSet<&'a str> {
 
 /// A scenario's folder is named for it and for the time of its run.
 fn checks(results: &Path, leg: &str, scenario: &str) -> Vec<Value> {
+    let (folder, scenario) = scenario.rsplit_once('/').unwrap_or(("", scenario));
     let is_its = |path: &std::path::PathBuf| {
         let name = path.file_name().unwrap().to_str().unwrap();
         [name, name.strip_prefix(&format!("{leg}-")).unwrap_or(name)]
             .iter()
             .any(|name| name.starts_with(&format!("{scenario}-20")))
     };
-    let folder = std::fs::read_dir(results).unwrap().map(|entry| entry.unwrap().path()).find(is_its);
+    let folder = std::fs::read_dir(results.join(folder)).unwrap().map(|entry| entry.unwrap().path()).find(is_its);
     let text = folder.and_then(|folder| std::fs::read(folder.join("checks.json")).ok());
     text.map_or(Vec::new(), |text| serde_json::from_slice(&text).unwrap())
 }

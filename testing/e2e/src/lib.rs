@@ -17,4 +17,6 @@ mod snippets {
     struct Clients;
     #[doc = include_str!("../../../docs/context.md")]
     struct Context;
+    #[doc = include_str!("../../../docs/authorization.md")]
+    struct Authorization;
 }

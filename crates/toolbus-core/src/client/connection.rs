@@ -12,8 +12,9 @@ use tracing::Instrument;
 
 use super::Settings;
 use super::negotiate::{Link, Negotiation};
+use crate::filters::held_timeout;
 use crate::transport::Transport;
-use crate::{Backoff, BoxFuture, Error, ErrorKind, Handler, Request, Result};
+use crate::{Backoff, BoxFuture, Context, Error, ErrorKind, Handler, Request, Result};
 
 /// A call waits this long for a restart that is due, and otherwise fails at once.
 const WORTH_WAITING: Duration = Duration::from_secs(1);
@@ -178,11 +179,13 @@ impl Inner {
         lost: Option<Arc<Link>>,
     ) -> Result<Arc<Link>> {
         let opened = lost.map(|link| link.line.clone());
-        let mut negotiation = Negotiation { transport: &*self.transport, settings: &self.settings, opened };
+        let mut negotiation =
+            Negotiation { transport: &*self.transport, settings: &self.settings, opened, opening: Context::default() };
+        let sink = negotiation.opening.sink.clone();
         let timeout = self.settings.connect_timeout;
         let outcome = self.closing.run_until_cancelled(async {
             tokio::time::sleep_until(attempts.due).await;
-            tokio::time::timeout(timeout, negotiation.run()).await.unwrap_or_else(|_| {
+            held_timeout(timeout, &sink, negotiation.run()).await.unwrap_or_else(|| {
                 let message =
                     format!("the server did not answer within {timeout:?}; check it, or raise `connect_timeout`");
                 Err(Error::new(ErrorKind::Unavailable, message))

@@ -9,22 +9,23 @@ use toolbus_protocol::{Payload, RequestId, Revision, meta};
 use super::{InFlight, Settings};
 use crate::legacy::Question;
 use crate::transport::{Inbox, Transport, Wire};
-use crate::{BoxFuture, Request, Result};
+use crate::{BoxFuture, Context, Request, Result};
 
 #[derive(Clone)]
 pub(crate) struct Line {
     pub wire: Arc<dyn Wire>,
     pub inbox: Arc<Inbox>,
+    pub opening: Context,
     next_id: Arc<AtomicU64>,
 }
 
 impl Line {
-    pub async fn open(transport: &dyn Transport, settings: &Arc<Settings>) -> Result<Self> {
+    pub async fn open(transport: &dyn Transport, settings: &Arc<Settings>, opening: &Context) -> Result<Self> {
         let inbox = Arc::new(Inbox::new(settings.clone()));
         let wire = transport.open(inbox.clone()).await?;
         inbox.wire.get_or_init(|| Arc::downgrade(&wire));
         // Some servers take the id 0 for a missing one.
-        Ok(Self { wire, inbox, next_id: Arc::new(AtomicU64::new(1)) })
+        Ok(Self { wire, inbox, opening: opening.clone(), next_id: Arc::new(AtomicU64::new(1)) })
     }
 
     /// Sends a request that messages on any stream may refer to.

@@ -7,6 +7,7 @@ use toolbus_protocol::types::DiscoverResult;
 use toolbus_protocol::{Json, Method, Object, Payload, Revision, meta};
 
 use super::{Line, Settings};
+use crate::filters::held_timeout;
 use crate::legacy::{self, Upstream};
 use crate::transport::Transport;
 use crate::{Context, Error, ErrorKind, Request, Result};
@@ -73,6 +74,8 @@ pub(super) struct Negotiation<'a> {
     pub settings: &'a Arc<Settings>,
     /// The line that is being tried. Whoever gives up on the negotiation closes it.
     pub opened: Option<Line>,
+    /// The context of the opening requests. A sign-in holds its sink, and with it the timeouts.
+    pub opening: Context,
 }
 
 impl Negotiation<'_> {
@@ -84,11 +87,11 @@ impl Negotiation<'_> {
         };
         let first = line.clone();
         let mut probing = pin!(probe(&first, settings, modern));
-        let probed = match tokio::time::timeout(settings.probe_timeout, &mut probing).await {
-            Ok(probed) => probed,
-            Err(_) if legacy.is_none() => probing.await,
+        let probed = match held_timeout(settings.probe_timeout, &self.opening.sink, &mut probing).await {
+            Some(probed) => probed,
+            None if legacy.is_none() => probing.await,
             // The server ignores the probe, or is still starting. It will answer one of the two.
-            Err(_) => {
+            None => {
                 let mut initializing = pin!(initialize(&first, settings, legacy));
                 let probed = tokio::select! {
                     biased;
@@ -138,7 +141,7 @@ impl Negotiation<'_> {
         if let Some(old) = &self.opened {
             old.wire.close().await;
         }
-        Ok(self.opened.insert(Line::open(self.transport, self.settings).await?).clone())
+        Ok(self.opened.insert(Line::open(self.transport, self.settings, &self.opening).await?).clone())
     }
 }
 
@@ -149,7 +152,7 @@ fn has_exited(line: &Line) -> bool {
 async fn probe(line: &Line, settings: &Settings, mut revision: Revision) -> Result<Probed> {
     let mut retried = false;
     loop {
-        let mut request = Request::new(Method::Discover, Object::new(), Context::default());
+        let mut request = Request::new(Method::Discover, Object::new(), line.opening.clone());
         Identity::new(settings, revision)?.stamp(&mut request);
         let (offered, server) = match line.request_on_stream(revision, request).await {
             Ok(result) => match result.decode::<DiscoverResult>() {

@@ -14,6 +14,13 @@ use crate::transport::encode;
 use crate::{Call, Error, ErrorKind, Result};
 
 /// One encoded message.
+///
+/// ```
+/// # use toolbus_core::edge::Frame;
+/// # use toolbus_protocol::RpcError;
+/// let frame = Frame::refusal(None, RpcError::new(RpcError::PARSE_ERROR, "not JSON"));
+/// assert!(frame.bytes.starts_with(b"{"));
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Frame {
@@ -23,9 +30,18 @@ pub struct Frame {
     pub ending: Option<Ending>,
     /// Whether this is a request to a legacy client, on which the call waits.
     pub is_question: bool,
+    /// On an error, the scopes with which the request would be allowed.
+    pub needed_scope: Option<String>,
 }
 
 /// How a request ended, as far as an HTTP status depends on it.
+///
+/// ```
+/// # use toolbus_core::edge::Ending;
+/// fn status(ending: Ending) -> u16 {
+///     if ending == Ending::Refused { 400 } else { 200 }
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// With a result.
@@ -41,9 +57,17 @@ pub enum Ending {
 /// A stream of the frames that answer a request: notifications and, in the legacy era, questions,
 /// and then the response. A request that its client cancels ends without a response. Dropping the
 /// stream cancels the request.
+///
+/// ```
+/// # use futures_util::StreamExt;
+/// async fn print(mut exchange: toolbus_core::edge::Exchange) {
+///     while let Some(frame) = exchange.next().await {
+///         println!("{}", String::from_utf8_lossy(&frame.bytes));
+///     }
+/// }
+/// ```
 pub struct Exchange(State);
 
-#[expect(clippy::large_enum_variant, reason = "nearly every exchange is the large one")]
 enum State {
     Ready(Option<Frame>),
     Running(Call, Reply),
@@ -92,7 +116,7 @@ impl Frame {
     }
 
     fn response(bytes: Bytes, ending: Ending) -> Self {
-        Self { bytes, ending: Some(ending), is_question: false }
+        Self { bytes, ending: Some(ending), is_question: false, needed_scope: None }
     }
 }
 
@@ -164,7 +188,7 @@ impl Reply {
             params.meta.set(key, id);
         }
         let is_question = matches!(message, Message::Request { .. });
-        Some(Frame { bytes: encode(self.revision, None, &message), ending: None, is_question })
+        Some(Frame { bytes: encode(self.revision, None, &message), ending: None, is_question, needed_scope: None })
     }
 
     fn last(&mut self, mut outcome: Result<Payload>) -> Option<Frame> {
@@ -174,7 +198,8 @@ impl Reply {
         if let (Ok(result), Method::Listen) = (&mut outcome, &self.method) {
             result.meta.set(meta::SUBSCRIPTION_ID, &id);
         }
-        let kind = outcome.as_ref().err().map(Error::kind);
+        let (kind, needed_scope) =
+            (outcome.as_ref().err().map(Error::kind), outcome.as_ref().err().and_then(Error::needed_scope));
         let outcome = (self.conclude)(self.revision, &self.method, outcome);
         let ending = match kind {
             _ if outcome.is_ok() => Ending::Succeeded,
@@ -185,6 +210,6 @@ impl Reply {
             _ => Ending::Failed,
         };
         let bytes = encode(self.revision, Some(&self.method), &Message::Response { id: Some(id), outcome });
-        Some(Frame::response(bytes, ending))
+        Some(Frame { needed_scope, ..Frame::response(bytes, ending) })
     }
 }

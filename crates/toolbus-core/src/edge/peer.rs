@@ -13,6 +13,11 @@ use crate::legacy::Session;
 use crate::{Context, Error, ErrorKind, Limits, Principal, Request, Result, Sink};
 
 /// What a transport knows about where a message came from.
+///
+/// ```
+/// # use toolbus_core::{Principal, edge::Origin};
+/// let origin = Origin::http(Some(Principal::new("ann")), http::HeaderMap::new());
+/// ```
 #[derive(Clone, Default)]
 pub struct Origin {
     principal: Option<Principal>,
@@ -48,6 +53,14 @@ impl Drop for Registration {
 }
 
 /// The server's view of one connection or one legacy session. Dropping it cancels its calls.
+///
+/// ```
+/// # use toolbus_core::edge::{Exchange, Origin, Peer};
+/// # use toolbus_protocol::Packet;
+/// fn on_message(peer: &Peer, message: bytes::Bytes) -> Option<Exchange> {
+///     peer.receive(Packet::parse(message, 128), Origin::default())
+/// }
+/// ```
 pub struct Peer {
     endpoint: Endpoint,
     shared: bool,

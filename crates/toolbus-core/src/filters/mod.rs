@@ -14,3 +14,4 @@ pub(crate) use observe::Inbound;
 pub use observe::{Outbound, outcome_name};
 pub use retry::Retry;
 pub use timeout::Timeout;
+pub(crate) use timeout::held_timeout;

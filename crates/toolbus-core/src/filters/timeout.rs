@@ -90,3 +90,8 @@ impl Filter for Timeout {
         })
     }
 }
+
+/// [`tokio::time::timeout`], except that the clock stops while `sink` is held.
+pub(crate) async fn held_timeout<T>(limit: Duration, sink: &Sink, future: impl Future<Output = T>) -> Option<T> {
+    Timeout::new(limit).max(limit).run(sink, async { Ok(future.await) }).await.ok()
+}

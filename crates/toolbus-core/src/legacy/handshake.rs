@@ -6,7 +6,7 @@ use toolbus_protocol::{Message, Method, Payload, Revision, meta};
 
 use super::downgrade;
 use crate::client::{Line, Settings};
-use crate::{Context, Error, ErrorKind, Request, Result};
+use crate::{Error, ErrorKind, Request, Result};
 
 /// Opens a session, and describes the server as `server/discover` would.
 pub(crate) async fn initialize(
@@ -26,7 +26,7 @@ pub(crate) async fn initialize(
         downgrade::client_capabilities(offer, capabilities),
         settings.info.clone(),
     );
-    let request = Request::new(Method::Initialize, Payload::encode(&params)?, Context::default());
+    let request = Request::new(Method::Initialize, Payload::encode(&params)?, line.opening.clone());
     line.inbox.speak(offer);
     let result = line.request(offer, request, None).await?;
 

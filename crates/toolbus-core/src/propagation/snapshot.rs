@@ -22,7 +22,8 @@ tokio::task_local! {
 ///
 /// A request that a handler makes through a [`Client`](crate::client::Client) inherits them by
 /// itself. A spawned task or a queue's consumer does not, so hand it a snapshot. One serializes
-/// with serde; it names the caller, so read it only from where you wrote it.
+/// with serde; it names the caller, so read it only from where you wrote it. The caller's scopes,
+/// claims and token are left out.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -126,6 +127,7 @@ struct Stored {
     traceparent: Option<String>,
     tracestate: Option<String>,
     baggage: Option<String>,
+    issuer: Option<String>,
     subject: Option<String>,
     tenant: Option<String>,
     claimed_tenant: Option<String>,
@@ -146,6 +148,7 @@ impl From<Snapshot> for Stored {
             traceparent: snapshot.trace.as_ref().map(Trace::traceparent),
             tracestate: snapshot.trace.as_ref().and_then(|trace| trace.state.as_deref()).map(String::from),
             baggage: snapshot.baggage.text().map(String::from),
+            issuer: snapshot.principal().and_then(Principal::issuer).map(String::from),
             subject: snapshot.principal().map(|principal| principal.subject().into()),
             tenant: snapshot.principal().and_then(Principal::tenant).map(String::from),
             claimed_tenant: snapshot.claimed_tenant.as_deref().map(String::from),
@@ -164,7 +167,10 @@ impl TryFrom<Stored> for Snapshot {
                 stored.version
             ));
         }
-        let principal = stored.subject.as_deref().map(Principal::new);
+        let principal = stored
+            .subject
+            .as_deref()
+            .map(|subject| stored.issuer.as_deref().into_iter().fold(Principal::new(subject), Principal::issued_by));
         let snapshot = Self {
             trace: stored.traceparent.and_then(|parent| Trace::parse(&parent, stored.tracestate.as_deref())),
             principal: principal

@@ -9,7 +9,7 @@ use toolbus_protocol::{Json, Payload};
 
 use super::function::Callable;
 use super::{Function, PromptOutput, ResourceOutput, ToolOutput};
-use crate::Request;
+use crate::{Access, Principal, Request};
 
 /// A tool, built without the macro.
 ///
@@ -27,6 +27,7 @@ use crate::Request;
 pub struct ToolDef {
     pub(super) declared: Tool,
     pub(super) callable: Callable,
+    pub(super) access: Access,
     pub(super) requires: Option<ClientCapabilities>,
     pub(super) enabled: bool,
 }
@@ -40,7 +41,7 @@ impl ToolDef {
             Callable::new(function, move |_| move |output: F::Output| output.into_result(structured));
         let mut declared = Tool::new(name, arguments.finish());
         declared.output_schema = output;
-        Self { declared, callable, requires: None, enabled: true }
+        Self { declared, callable, access: Access::default(), requires: None, enabled: true }
     }
 
     /// Replaces the input schema with one that is published as it is written.
@@ -103,6 +104,7 @@ impl ToolDef {
 pub struct PromptDef {
     pub(super) declared: Prompt,
     pub(super) callable: Callable,
+    pub(super) access: Access,
     pub(super) schema: Json,
 }
 
@@ -121,7 +123,7 @@ impl PromptDef {
         let mut declared = Prompt::new(name);
         declared.arguments =
             Some(properties(&schema).into_iter().map(argument).collect()).filter(|all: &Vec<_>| !all.is_empty());
-        Self { declared, callable, schema }
+        Self { declared, callable, access: Access::default(), schema }
     }
 }
 
@@ -147,6 +149,7 @@ pub(super) fn properties(schema: &Json) -> Vec<(String, bool, Value)> {
 pub struct ResourceDef {
     pub(super) declared: Resource,
     pub(super) callable: Callable,
+    pub(super) access: Access,
     pub(super) schema: Json,
     pub(super) cache: Option<(Duration, CacheScope)>,
 }
@@ -162,7 +165,13 @@ impl ResourceDef {
             let mime_type = request.params.fields.get_str(MIME_TYPE).map(String::from);
             move |output: F::Output| Ok(Payload::encode(&output.into_result(&uri, mime_type.as_deref())?)?)
         });
-        Self { declared: Resource::new(uri, name), callable, schema: arguments.finish(), cache: None }
+        Self {
+            declared: Resource::new(uri, name),
+            callable,
+            access: Access::default(),
+            schema: arguments.finish(),
+            cache: None,
+        }
     }
 
     /// Sets the media type of the content.
@@ -196,6 +205,18 @@ macro_rules! common_setters {
             /// Says what it is for.
             pub fn description(mut self, description: &str) -> Self {
                 self.declared.description = Some(description.into());
+                self
+            }
+
+            /// Demands this scope of the caller. One who lacks it is told to ask for it.
+            pub fn scope(mut self, scope: &str) -> Self {
+                self.access = self.access.scope(scope);
+                self
+            }
+
+            /// Shows it only to callers for whom this holds. For the others it does not exist.
+            pub fn allow(mut self, predicate: impl Fn(&Principal) -> bool + Send + Sync + 'static) -> Self {
+                self.access = self.access.allow(predicate);
                 self
             }
 

@@ -12,7 +12,7 @@ use super::handle::Shared;
 use super::items::suggestions;
 use super::registry::{Entry, Registry};
 use crate::client::granted;
-use crate::{BoxFuture, Error, ErrorKind, Handler, Request, Result};
+use crate::{BoxFuture, Error, ErrorKind, Handler, Pages, Request, Result};
 
 pub(super) struct Dispatch {
     pub shared: Arc<Shared>,
@@ -48,17 +48,23 @@ impl Handler for Dispatch {
 impl Dispatch {
     fn find<D>(
         &self,
+        request: &Request,
         noun: &str,
         name: &str,
         table: impl Fn(&Registry) -> &std::collections::HashMap<String, Arc<Entry<D>>>,
     ) -> Result<Arc<Entry<D>>> {
         let registry = self.shared.registry.load();
-        let table = table(&registry);
-        table.get(name).cloned().ok_or_else(|| Error::unknown_name(noun, name, table.keys().map(String::as_str)))
+        let (table, caller) = (table(&registry), request.context.principal());
+        let visible = || table.iter().filter(|(_, entry)| entry.access.shows(caller)).map(|(name, _)| name.as_str());
+        let entry = table
+            .get(name)
+            .filter(|entry| entry.access.shows(caller))
+            .ok_or_else(|| Error::unknown_name(noun, name, visible()))?;
+        entry.access.check_scopes(caller).map(|()| entry.clone())
     }
 
     async fn call_tool(&self, request: Request) -> Result<Payload> {
-        let entry = self.find("tool", &request.require_target()?, |registry| &registry.tools)?;
+        let entry = self.find(&request, "tool", &request.require_target()?, |registry| &registry.tools)?;
         let tool = &entry.definition;
         if let Some(needed) = tool.requires.as_ref().filter(|needed| !request.context.capabilities().covers(needed)) {
             return Err(Error::missing_capability(needed));
@@ -67,17 +73,15 @@ impl Dispatch {
     }
 
     async fn get_prompt(&self, request: Request) -> Result<Payload> {
-        let entry = self.find("prompt", &request.require_target()?, |registry| &registry.prompts)?;
+        let entry = self.find(&request, "prompt", &request.require_target()?, |registry| &registry.prompts)?;
         entry.contract.enforce(request, |request| entry.definition.callable.run(&self.shared, request)).await
     }
 
     async fn read_resource(&self, mut request: Request) -> Result<Payload> {
         let (uri, registry) = (request.require_target()?.into_owned(), self.shared.registry.load_full());
-        let plain =
-            registry.resources.get(&uri).filter(|entry| entry.template.is_none()).map(|entry| (entry, Vec::new()));
-        let templated =
-            || registry.templates.iter().find_map(|entry| Some((entry, entry.template.as_ref()?.capture(&uri)?)));
-        let (entry, variables) = plain.or_else(templated).ok_or_else(|| Error::resource_not_found(&uri))?;
+        let found = registry.resource_at(&uri, request.context.principal());
+        let (entry, variables) = found.ok_or_else(|| Error::resource_not_found(&uri))?;
+        entry.access.check_scopes(request.context.principal())?;
         let resource = &entry.definition;
         let arguments = variables.iter().fold(Object::new(), |all, (name, value)| all.with(name.to_string(), &**value));
         request.params.fields.set("arguments", arguments);
@@ -90,10 +94,10 @@ impl Dispatch {
         let CompleteParams { reference, argument, .. } = request.decode()?;
         let (schema, of) = match reference {
             Reference::Prompt(prompt) => {
-                (self.find("prompt", &prompt.name, |r| &r.prompts)?.definition.schema.clone(), prompt.name)
+                (self.find(&request, "prompt", &prompt.name, |r| &r.prompts)?.definition.schema.clone(), prompt.name)
             }
             Reference::Template(template) => (
-                self.find("resource template", &template.uri, |r| &r.resources)?.definition.schema.clone(),
+                self.find(&request, "resource template", &template.uri, |r| &r.resources)?.definition.schema.clone(),
                 template.uri,
             ),
             _ => {
@@ -115,7 +119,16 @@ impl Dispatch {
     }
 
     async fn listen(&self, request: Request) -> Result<Payload> {
-        let filter = granted(request.decode::<ListenParams>()?.notifications, &self.offers);
+        let mut filter = granted(request.decode::<ListenParams>()?.notifications, &self.offers);
+        let (registry, caller) = (self.shared.registry.load_full(), request.context.principal());
+        if registry.resources.values().any(|entry| entry.access.hides() || entry.access.check_scopes(caller).is_err()) {
+            // Watching a folder would also tell of the guarded resources below it.
+            let may_read = |uri: &String| {
+                registry.resource_at(uri, caller).is_some_and(|(entry, _)| entry.access.check_scopes(caller).is_ok())
+            };
+            filter.resource_subscriptions.iter_mut().for_each(|uris| uris.retain(may_read));
+        }
+        drop(registry);
         match self.shared.hub.listen(&filter, request.context.sink())?.await {}
     }
 
@@ -125,7 +138,19 @@ impl Dispatch {
     }
 
     fn describe(&self, request: &Request) -> Result<Payload> {
-        let result = match self.shared.registry.load().lists.get(&request.method) {
+        let registry = self.shared.registry.load();
+        if let Some(items) = registry.guarded.get(&request.method) {
+            let visible = items
+                .iter()
+                .filter(|(access, _)| access.shows(request.context.principal()))
+                .map(|(_, item)| item.clone());
+            let page = Pages::new(&request.method, visible, &self.shared.setup().limits).page(request)?;
+            return Ok(with_cache_hints(
+                page,
+                self.cache.as_ref().map(|(ttl, _)| (*ttl, CacheScope::Private)).as_ref(),
+            ));
+        }
+        let result = match registry.lists.get(&request.method) {
             Some(pages) => pages.page(request)?,
             None if request.method == Method::Discover => self.discovery.clone(),
             None => return Err(Error::method_not_found(&request.method)),

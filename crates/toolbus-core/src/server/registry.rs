@@ -12,16 +12,18 @@ use super::function::Callable;
 use super::handle::Setup;
 use super::{Items, PromptDef, ResourceDef, ToolDef};
 use crate::schema::Validator;
-use crate::{Change, Contract, Error, ErrorKind, Pages, Result, UriTemplate};
+use crate::{Access, Change, Contract, Error, ErrorKind, Pages, Principal, Result, UriTemplate};
 
 pub(super) struct Entry<D> {
     pub definition: Arc<D>,
     pub contract: Contract,
     pub template: Option<UriTemplate>,
+    pub access: Access,
     listed: Json,
 }
 
 type Table<D> = HashMap<String, Arc<Entry<D>>>;
+type Variables<'a> = Vec<(&'a str, String)>;
 type InOrder<D> = Vec<Arc<Entry<D>>>;
 
 #[derive(Default)]
@@ -35,6 +37,8 @@ pub(super) struct Registry {
     pub completions: HashMap<(String, String), Callable>,
     pub methods: HashMap<String, Callable>,
     pub lists: HashMap<Method, Pages>,
+    /// The items of the lists that are not the same for every caller.
+    pub guarded: HashMap<Method, Vec<(Access, Json)>>,
 }
 
 fn fault(message: impl Into<String>) -> Error {
@@ -72,7 +76,15 @@ impl Registry {
             pages(Method::ListTemplates, &templates, setup),
         ]);
 
-        let mut registry = Self { tools, prompts, resources, templates, lists, ..Self::default() };
+        let guarded = [
+            guarded(Method::ListTools, &tool_order),
+            guarded(Method::ListPrompts, &prompt_order),
+            guarded(Method::ListResources, &plain),
+            guarded(Method::ListTemplates, &templates),
+        ];
+        let guarded = guarded.into_iter().flatten().collect();
+
+        let mut registry = Self { tools, prompts, resources, templates, lists, guarded, ..Self::default() };
         for ((of, argument), callable) in items.completions {
             let in_template =
                 || registry.resources.get(&of)?.template.as_ref()?.variables().find(|name| *name == argument);
@@ -103,6 +115,15 @@ impl Registry {
         Ok(registry)
     }
 
+    /// The resource or template that a caller sees at a URI, and the template's variables.
+    pub fn resource_at(&self, uri: &str, caller: Option<&Principal>) -> Option<(&Entry<ResourceDef>, Variables<'_>)> {
+        let plain =
+            self.resources.get(uri).filter(|entry| entry.template.is_none()).map(|entry| (&**entry, Vec::new()));
+        let templated =
+            || self.templates.iter().find_map(|entry| Some((&**entry, entry.template.as_ref()?.capture(uri)?)));
+        plain.or_else(templated).filter(|(entry, _)| entry.access.shows(caller))
+    }
+
     /// The lists that differ from those of `previous`.
     pub fn changes(&self, previous: &Self) -> HashSet<Change> {
         let changed = self.lists.iter().filter(|(method, pages)| previous.lists.get(method) != Some(pages));
@@ -113,6 +134,11 @@ impl Registry {
 fn pages<D>(method: Method, entries: &[Arc<Entry<D>>], setup: &Setup) -> (Method, Pages) {
     let pages = Pages::new(&method, entries.iter().map(|entry| entry.listed.clone()), &setup.limits);
     (method, pages)
+}
+
+fn guarded<D>(method: Method, entries: &[Arc<Entry<D>>]) -> Option<(Method, Vec<(Access, Json)>)> {
+    let items = || entries.iter().map(|entry| (entry.access.clone(), entry.listed.clone())).collect();
+    entries.iter().any(|entry| entry.access.hides()).then(|| (method, items()))
 }
 
 fn table<D>(
@@ -196,13 +222,20 @@ fn tool(definition: Arc<ToolDef>, setup: &Setup) -> Result<Entry<ToolDef>> {
         true => Contract::new(&declared.input_schema, declared.output_schema.as_ref())?.spelled(names),
         false => Contract::unchecked(&declared.input_schema)?,
     };
-    Ok(Entry { listed: listed(declared, declared.icons.as_deref())?, contract, template: None, definition })
+    Ok(Entry {
+        access: definition.access.clone(),
+        listed: listed(declared, declared.icons.as_deref())?,
+        contract,
+        template: None,
+        definition,
+    })
 }
 
 fn prompt(definition: Arc<PromptDef>, setup: &Setup) -> Result<Entry<PromptDef>> {
-    let PromptDef { declared, callable, schema } = &*definition;
+    let PromptDef { declared, callable, schema, .. } = &*definition;
     setup.provides(&callable.needs)?;
     Ok(Entry {
+        access: definition.access.clone(),
         listed: listed(declared, declared.icons.as_deref())?,
         contract: Contract::new(schema, None)?,
         template: None,
@@ -227,5 +260,11 @@ fn resource(definition: Arc<ResourceDef>, setup: &Setup) -> Result<Entry<Resourc
         members.remove("uri");
         listed = members.with("uriTemplate", &*declared.uri).into();
     }
-    Ok(Entry { listed, contract: Contract::new(schema, None)?, template, definition })
+    Ok(Entry {
+        access: definition.access.clone(),
+        listed,
+        contract: Contract::new(schema, None)?,
+        template,
+        definition,
+    })
 }

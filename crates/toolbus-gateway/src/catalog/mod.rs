@@ -4,13 +4,14 @@ pub(crate) mod names;
 mod offer;
 mod resources;
 mod snapshot;
+mod views;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use toolbus::toolkit::Hub;
+use toolbus::toolkit::{Access, Hub};
 use toolbus::types::Implementation;
 use toolbus::{Limits, Method};
 
@@ -28,6 +29,8 @@ pub(crate) struct Catalog {
     pub limits: Limits,
     pub info: Implementation,
     offers: Mutex<Vec<Arc<Offer>>>,
+    is_same_for_all: bool,
+    views: views::Views,
 }
 
 impl Catalog {
@@ -35,7 +38,20 @@ impl Catalog {
         let info = Implementation::new("toolbus", env!("CARGO_PKG_VERSION"));
         let offers = vec![Arc::default(); upstreams.len()];
         let snapshot = ArcSwap::from_pointee(Snapshot::new(&upstreams, &offers, &info, &limits));
-        Self { upstreams, snapshot, hub: Hub::default(), limits, info, offers: Mutex::new(offers) }
+        let differs = |upstream: &Arc<Upstream>| {
+            upstream.config.lists_by_caller || upstream.config.conditions().any(Access::hides)
+        };
+        let (is_same_for_all, views) = (!upstreams.iter().any(differs), views::Views::new());
+        Self {
+            upstreams,
+            snapshot,
+            hub: Hub::default(),
+            limits,
+            info,
+            offers: Mutex::new(offers),
+            is_same_for_all,
+            views,
+        }
     }
 
     /// Changes one upstream's offer. Subscriptions hear only of the lists that now read differently.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use toolbus::toolkit::{Entry, List, UriTemplate};
+use toolbus::toolkit::{Access, Entry, List, UriTemplate};
 use toolbus::types::DiscoverResult;
 use toolbus::{Json, Method};
 
@@ -27,11 +27,21 @@ pub(crate) struct Item {
     pub template: Option<UriTemplate>,
     /// Whether a call may be sent again after a broken connection.
     pub idempotent: bool,
+    /// The conditions on it and on its upstream.
+    pub access: Access,
 }
 
 impl Offer {
     pub fn items(&self, list: &Method) -> &[Arc<Item>] {
         self.lists.get(list).map_or(&[], |items| items)
+    }
+
+    pub fn filtered(&self, keep: impl Fn(&Item) -> bool) -> Self {
+        let kept = |items: &Arc<[Arc<Item>]>| items.iter().filter(|item| keep(item)).cloned().collect();
+        Self {
+            server: self.server.clone(),
+            lists: self.lists.iter().map(|(list, items)| (list.clone(), kept(items))).collect(),
+        }
     }
 
     pub fn set(&mut self, method: &Method, list: &List, config: &UpstreamConfig) {
@@ -45,9 +55,11 @@ impl Offer {
                 listed = listed.to_object().unwrap_or_default().with("name", exposed.as_str()).into();
             }
             let template = (*method == Method::ListTemplates).then(|| UriTemplate::parse(&entry.id).ok()).flatten();
-            let configured = config.idempotent.get(&entry.id).filter(|_| *method == Method::ListTools);
-            let idempotent = configured.copied().unwrap_or(entry.idempotent && config.trust_annotations);
-            Arc::new(Item { entry: entry.clone(), exposed: exposed.into(), listed, template, idempotent })
+            let configured = config.tools.get(&entry.id).filter(|_| *method == Method::ListTools);
+            let idempotent =
+                configured.and_then(|tool| tool.idempotent).unwrap_or(entry.idempotent && config.trust_annotations);
+            let access = configured.iter().fold(config.access.clone(), |access, tool| access.and(&tool.access));
+            Arc::new(Item { entry: entry.clone(), exposed: exposed.into(), listed, template, idempotent, access })
         };
         self.lists.insert(method.clone(), list.entries().iter().map(item).collect());
     }

@@ -62,7 +62,9 @@ impl Resources {
     pub fn claim(&self, uri: &str, upstreams: &[Arc<Upstream>]) -> Claim {
         let mut claimants = self.claims.get(uri).cloned().unwrap_or_default();
         if claimants.is_empty() {
-            if let Some(index) = upstreams.iter().position(|upstream| uri.starts_with(&upstream.uri_prefix)) {
+            if let Some(index) =
+                self.servers.iter().copied().find(|index| uri.starts_with(&upstreams[*index].uri_prefix))
+            {
                 return Claim::Owned(index, upstreams[index].uri_prefix.len());
             }
             let fits = |item: &Item| item.template.as_ref().is_some_and(|template| template.matches(uri));

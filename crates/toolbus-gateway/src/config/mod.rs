@@ -1,5 +1,6 @@
 //! What the gateway is told to do, from `toolbus.toml` or from a client's list of servers.
 
+mod auth;
 mod document;
 mod native;
 mod reader;
@@ -13,11 +14,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
-use toolbus::toolkit::Sealer;
+use toolbus::auth::Authenticator;
+use toolbus::server::Tls;
+use toolbus::toolkit::{Access, Sealer};
 use toolbus::transport::Transport;
 use toolbus::types::Root;
 use toolbus::{Error, ErrorKind, Limits, Result, Retry, Timeout, Versions};
 
+pub(crate) use self::auth::OnBehalf;
 use self::document::Fault;
 use self::reader::Table;
 use crate::catalog::names;
@@ -26,6 +30,8 @@ use crate::catalog::names;
 pub struct Config {
     pub(crate) listen: String,
     pub(crate) allow_anonymous: bool,
+    pub(crate) auth: Option<Arc<dyn Authenticator>>,
+    pub(crate) tls: Option<Tls>,
     pub(crate) allowed_hosts: Vec<String>,
     pub(crate) allowed_origins: Vec<String>,
     pub(crate) sealer: Sealer,
@@ -53,7 +59,10 @@ pub(crate) struct UpstreamConfig {
     pub retry: Retry,
     pub trust_annotations: bool,
     /// What `[tools]` says, by the tool's original name.
-    pub idempotent: HashMap<String, bool>,
+    pub tools: HashMap<String, ToolConfig>,
+    pub access: Access,
+    /// Whether each caller has lists of their own.
+    pub lists_by_caller: bool,
     pub max_concurrent: usize,
     pub breaker_failures: usize,
     pub breaker_cooldown: Duration,
@@ -61,7 +70,14 @@ pub(crate) struct UpstreamConfig {
     pub forward_baggage: Vec<String>,
 }
 
+pub(crate) struct ToolConfig {
+    pub idempotent: Option<bool>,
+    pub access: Access,
+}
+
 pub(crate) struct Target {
+    /// Set where each caller's token is exchanged.
+    pub on_behalf: Option<auth::OnBehalf>,
     pub transport: Arc<dyn Transport>,
     /// What the upstream was given and must not reach our log through it.
     pub secrets: Vec<String>,
@@ -123,6 +139,8 @@ impl Config {
         Self {
             listen: "127.0.0.1:8080".into(),
             allow_anonymous: false,
+            auth: None,
+            tls: None,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             sealer: Sealer::random(),
@@ -136,8 +154,15 @@ impl Config {
 }
 
 impl UpstreamConfig {
+    /// The conditions on the upstream and on its tools.
+    pub fn conditions(&self) -> impl Iterator<Item = &Access> {
+        self.tools.values().map(|tool| &tool.access).chain([&self.access])
+    }
+
     fn new(name: &str, target: Result<Target>) -> Self {
+        let lists_by_caller = target.as_ref().is_ok_and(|target| target.on_behalf.is_some());
         Self {
+            lists_by_caller,
             name: name.into(),
             target,
             prefix: format!("{:.1$}__", names::sanitize(name), names::MAX_PREFIX - 2),
@@ -152,7 +177,8 @@ impl UpstreamConfig {
             validate: true,
             retry: Retry::default(),
             trust_annotations: true,
-            idempotent: HashMap::new(),
+            tools: HashMap::new(),
+            access: Access::default(),
             max_concurrent: 1024,
             breaker_failures: 5,
             breaker_cooldown: Duration::from_secs(5),

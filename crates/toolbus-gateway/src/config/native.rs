@@ -7,7 +7,7 @@ use toolbus::{Limits, Retry, Timeout};
 
 use super::reader::{Field, Read, Table};
 use super::target::{self, OF_COMMAND, OF_URL};
-use super::{Config, Isolation, UpstreamConfig};
+use super::{Config, Isolation, ToolConfig, UpstreamConfig, auth};
 use crate::catalog::names;
 
 const TOP: &[&str] = &[
@@ -21,6 +21,8 @@ const TOP: &[&str] = &[
     "limits",
     "upstreams",
     "tools",
+    "auth",
+    "tls",
 ];
 const OF_ANY: &[&str] = &[
     "enabled",
@@ -41,6 +43,9 @@ const OF_ANY: &[&str] = &[
     "breaker_failures",
     "breaker_cooldown",
     "forward_baggage",
+    "scopes",
+    "claims",
+    "lists_by_caller",
 ];
 /// These carry credentials, or belong to one hop. So does each name that starts with `mcp-`.
 const NEVER_FORWARDED: &[&str] = &[
@@ -73,10 +78,10 @@ const NEVER_FORWARDED: &[&str] = &[
 pub(super) fn read(top: Table<'_>) -> Read<Config> {
     top.only(TOP)?;
     let mut upstreams = Vec::new();
-    for field in top.get("upstreams").map(|all| all.table()).transpose()?.iter().flat_map(Table::fields) {
+    for field in top.members("upstreams")? {
         upstreams.extend(upstream(&field)?);
     }
-    for field in top.get("tools").map(|all| all.table()).transpose()?.iter().flat_map(Table::fields) {
+    for field in top.members("tools")? {
         tool(&field, &top, &mut upstreams)?;
     }
     let mut config = Config::new(upstreams);
@@ -98,6 +103,9 @@ pub(super) fn read(top: Table<'_>) -> Read<Config> {
     top.set("secret", &mut config.sealer, |field| {
         Sealer::from_secret(&field.text()?).map_err(|error| field.fault(&format!("cannot be used: {error}")))
     })?;
+    let listen = config.listen.clone();
+    top.set("auth", &mut config.auth, |field| auth::inbound(&field.table()?, &listen).map(Some))?;
+    top.set("tls", &mut config.tls, |field| auth::tls(&field.table()?).map(Some))?;
     top.set("versions", &mut config.versions, Field::versions)?;
     top.set("startup_wait", &mut config.startup_wait, Field::wait)?;
     top.set("limits", &mut config.limits, |field| limits(&field.table()?))?;
@@ -135,7 +143,9 @@ fn limits(table: &Table<'_>) -> Read<Limits> {
 
 fn upstream(field: &Field<'_>) -> Read<Option<UpstreamConfig>> {
     let table = field.table()?;
-    if let Some(stray) = table.fields().find(|field| TOP.contains(&field.key) && !OF_ANY.contains(&field.key)) {
+    if let Some(stray) =
+        table.fields().find(|field| TOP.contains(&field.key) && !OF_ANY.contains(&field.key) && field.key != "auth")
+    {
         return Err(stray.fault("is a setting of the whole gateway; move it above the first table"));
     }
     table.only(&[OF_COMMAND, OF_URL, OF_ANY].concat())?;
@@ -171,6 +181,17 @@ fn upstream(field: &Field<'_>) -> Read<Option<UpstreamConfig>> {
     table.set("max_timeout", &mut config.timeout, |field| Ok(timeout.max(field.duration()?)))?;
     table.set("connect_timeout", &mut config.connect_timeout, Field::duration)?;
     table.set("refresh", &mut config.refresh, Field::duration)?;
+    // A session costs far less than a process.
+    config.max_instances *= if table.get("url").is_some() { 32 } else { 1 };
+    config.access = auth::access(&table)?;
+    let is_exchanged = config.lists_by_caller;
+    table.set("lists_by_caller", &mut config.lists_by_caller, Field::flag)?;
+    config.lists_by_caller |= is_exchanged;
+    if let Some(field) =
+        table.get("isolation").filter(|_| config.lists_by_caller && config.isolation != Isolation::Principal)
+    {
+        return Err(field.fault("must be \"principal\" where each caller has their own lists or token"));
+    }
     table.set("max_instances", &mut config.max_instances, Field::count)?;
     table.set("idle_timeout", &mut config.idle_timeout, Field::duration)?;
     table.set("roots", &mut config.roots, |field| field.list()?.iter().map(root).collect())?;
@@ -199,7 +220,7 @@ fn header(field: &Field<'_>) -> Read<HeaderName> {
 /// Reads `[tools."UPSTREAM/NAME"]`.
 fn tool(field: &Field<'_>, top: &Table<'_>, upstreams: &mut [UpstreamConfig]) -> Read<()> {
     let table = field.table()?;
-    table.only(&["idempotent"])?;
+    table.only(&["idempotent", "scopes", "claims"])?;
     let declared = top.get("upstreams").map(|all| all.table()).transpose()?;
     let split =
         |upstream: Field<'_>| Some((upstream.key.to_owned(), field.key.strip_prefix(upstream.key)?.strip_prefix('/')?));
@@ -210,7 +231,7 @@ fn tool(field: &Field<'_>, top: &Table<'_>, upstreams: &mut [UpstreamConfig]) ->
     };
     let idempotent = table.get("idempotent").map(|field| field.flag()).transpose()?;
     if let Some(upstream) = upstreams.iter_mut().find(|upstream| upstream.name == owner) {
-        upstream.idempotent.extend(idempotent.map(|idempotent| (name.into(), idempotent)));
+        upstream.tools.insert(name.into(), ToolConfig { idempotent, access: auth::access(&table)? });
     }
     Ok(())
 }

@@ -47,6 +47,11 @@ impl<'a> Table<'a> {
         self.fields().find(|field| field.key == key)
     }
 
+    /// The members of the table under this key, if it is there.
+    pub fn members(&self, key: &str) -> Read<Vec<Field<'a>>> {
+        Ok(self.get(key).map(|field| field.table()).transpose()?.iter().flat_map(Table::fields).collect())
+    }
+
     /// Reads a key into `setting`, which keeps its default if the key is absent.
     pub fn set<T>(&self, key: &str, setting: &mut T, read: impl FnOnce(&Field<'a>) -> Read<T>) -> Read<()> {
         if let Some(field) = self.get(key) {

@@ -46,6 +46,9 @@ pub(super) fn read(top: Table<'_>, warnings: &mut Vec<Fault>) -> Read<Config> {
                 None => warnings.push(field.fault("has no effect here")),
             }
         }
+        if let Some(field) = table.get("auth") {
+            return Err(field.fault("is read only from toolbus.toml; move this server there, or remove it"));
+        }
         let kind = table.get("type").or(table.get("transport")).and_then(|kind| kind.text().ok());
         upstreams.push(UpstreamConfig::new(server.key, target::read(&table, None, kind.as_deref() == Some("sse"))?));
     }

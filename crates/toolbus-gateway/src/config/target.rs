@@ -6,12 +6,12 @@ use std::sync::Arc;
 use toolbus::transport::{Http, Process};
 use toolbus::{Error, ErrorKind, Result};
 
-use super::Target;
 use super::document::Fault;
 use super::reader::{Field, Read, Table};
+use super::{Target, auth};
 
 pub(super) const OF_COMMAND: &[&str] = &["command", "args", "env", "inherit_env", "cwd"];
-pub(super) const OF_URL: &[&str] = &["url", "headers", "transport", "ca", "proxy", "forward_headers"];
+pub(super) const OF_URL: &[&str] = &["url", "headers", "transport", "ca", "proxy", "forward_headers", "auth"];
 
 /// Shorter values are not worth hiding, and would blot out ordinary words in the log.
 const SHORTEST_SECRET: usize = 8;
@@ -19,10 +19,16 @@ const SHORTEST_SECRET: usize = 8;
 /// `dir` is where a command runs unless `cwd` says otherwise. What only this machine lacks gives
 /// the inner error, which takes this upstream alone out of service.
 pub(super) fn read(table: &Table<'_>, dir: Option<&Path>, is_sse: bool) -> Read<Result<Target>> {
-    let mut secrets = Vec::new();
+    let (mut secrets, mut on_behalf) = (Vec::new(), None);
     let transport = match (table.get("command"), table.get("url")) {
         (Some(command), None) => process(table, &command, dir, &mut secrets).map(|process| Arc::new(process) as _),
-        (None, Some(url)) => http(table, &url, is_sse, &mut secrets).map(|http| Arc::new(http) as _),
+        (None, Some(url)) => http(table, &url, is_sse, &mut secrets).and_then(|http| {
+            let Some(auth) = table.get("auth") else { return Ok(Arc::new(http) as _) };
+            let (http, each) =
+                auth::outbound(&auth.table()?, http, table.get("ca").as_ref().map(auth::file).transpose()?)?;
+            on_behalf = each;
+            Ok(Arc::new(http) as _)
+        }),
         (None, None) => Err(table.fault("needs `command` to start a server, or `url` to reach one")),
         (Some(_), Some(url)) => Err(url.fault("cannot go with `command`; keep one of the two")),
     };
@@ -33,7 +39,7 @@ pub(super) fn read(table: &Table<'_>, dir: Option<&Path>, is_sse: bool) -> Read<
     secrets.retain(|secret: &String| secret.len() >= SHORTEST_SECRET);
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     match transport {
-        Ok(transport) => Ok(Ok(Target { transport, secrets })),
+        Ok(transport) => Ok(Ok(Target { transport, secrets, on_behalf })),
         Err(fault) if fault.is_local => Ok(Err(Error::new(ErrorKind::Unavailable, fault.message))),
         Err(fault) => Err(fault),
     }
@@ -57,7 +63,7 @@ fn process(table: &Table<'_>, command: &Field<'_>, dir: Option<&Path>, secrets: 
             process = process.env(name, value);
         }
     }
-    for variable in table.get("env").map(|env| env.table()).transpose()?.iter().flat_map(Table::fields) {
+    for variable in table.members("env")? {
         let value = variable.text_noting(secrets)?;
         secrets.extend(suggests_secret(variable.key).then(|| value.clone()));
         process = process.env(variable.key, value);
@@ -84,14 +90,13 @@ fn http(table: &Table<'_>, url: &Field<'_>, is_sse: bool, secrets: &mut Vec<Stri
         Some((setting, proxy)) => checked(http.proxy(&setting), &proxy)?,
         None => checked(http, url).map_err(Fault::local)?,
     };
-    for header in table.get("headers").map(|headers| headers.table()).transpose()?.iter().flat_map(Table::fields) {
+    for header in table.members("headers")? {
         let value = header.text_noting(secrets)?;
         secrets.extend(value.split_whitespace().last().map(String::from));
         http = checked(http.header(header.key, &value), &header)?;
     }
     if let Some(ca) = table.get("ca") {
-        let pem = std::fs::read(path(&ca)?).map_err(|error| ca.fault(&format!("cannot be read ({error})")).local())?;
-        http = checked(http.extra_ca(pem), &ca)?;
+        http = checked(http.extra_ca(auth::file(&ca)?), &ca)?;
     }
     Ok(if is_sse { http.sse() } else { http })
 }

@@ -1,21 +1,26 @@
 //! One server behind the gateway.
 
+mod instance;
 mod pool;
 mod status;
 pub(crate) mod supervisor;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::watch;
 use toolbus::toolkit::Outbound;
-use toolbus::{BoxFuture, Breaker, Concurrency, Error, ErrorKind, Handler, Limits, Next, Payload, Request, Result};
+use toolbus::{
+    BoxFuture, Breaker, Change, Concurrency, Context, Error, ErrorKind, Handler, Limits, Next, Payload, Request, Result,
+};
 
 use self::pool::Pool;
 use self::status::State;
 pub use self::status::Status;
+use crate::catalog::Offer;
 use crate::config::UpstreamConfig;
 
 const NOT_IN_HOST: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -85,9 +90,26 @@ impl Upstream {
         }
     }
 
+    /// What the upstream offers this caller, or what it last did if it takes longer than `patience`.
+    pub async fn offer_for(&self, context: &Context, patience: Duration) -> Option<Arc<Offer>> {
+        let complain = |error: &Error| {
+            tracing::warn!("{self} lists nothing for a caller: {}", format!("{error:#}").replace(char::is_control, " "))
+        };
+        let lease = self.pool.as_ref().ok()?.lease_for(context).inspect_err(complain).ok()?;
+        let read = tokio::time::timeout(patience, lease.0.read_offer(&self.config, context)).await.ok();
+        let read = read.and_then(|read| read.inspect_err(complain).ok());
+        read.or_else(|| Some(lease.0.offer.lock().as_ref()?.offer.clone()))
+    }
+
+    /// Makes this caller's next request read a list again.
+    pub fn invalidate_for(&self, context: &Context, change: &Change) {
+        self.pool.iter().flat_map(|pool| pool.lease_for(context)).for_each(|lease| lease.0.lists.invalidate(change));
+    }
+
     /// Sends a caller's request, with only what the config allows of its baggage and headers.
     pub async fn send(&self, mut request: Request) -> Result<Payload> {
         let UpstreamConfig { forward_baggage, forward_headers, .. } = &self.config;
+        self.config.access.check_scopes(request.context.principal())?;
         request.context.hide_extension(TASKS);
         request.context.snapshot_mut().retain_baggage(|key| forward_baggage.iter().any(|allowed| allowed == key));
         request.headers = request.context.headers().filter(|_| !forward_headers.is_empty()).map(|given| {

@@ -8,12 +8,13 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use toolbus::client::{Client, ClientBuilder};
-use toolbus::toolkit::Connection;
+use toolbus::toolkit::{Catalog, Connection};
 use toolbus::transport::Transport;
-use toolbus::{BoxFuture, Handler, Limits, Payload, Principal, Request, Result};
+use toolbus::{BoxFuture, Context, Handler, Limits, Next, Payload, Principal, Request, Result, Timeout};
 use tracing::{Instrument, Span};
 
-use crate::config::{Isolation, Target, UpstreamConfig};
+use super::instance::Instance;
+use crate::config::{Isolation, OnBehalf, Target, UpstreamConfig};
 
 pub(super) struct Pool {
     /// Reads the catalog, and serves the anonymous caller and whoever may share with them.
@@ -23,6 +24,11 @@ pub(super) struct Pool {
     instances: Mutex<HashMap<Owner, Arc<Instance>>>,
     builder: ClientBuilder,
     transport: Arc<dyn Transport>,
+    on_behalf: Option<OnBehalf>,
+    lists_by_caller: bool,
+    /// Makes the catalog of an instance.
+    catalog: Box<dyn Fn(Arc<dyn Handler>) -> Catalog + Send + Sync>,
+    timeout: Timeout,
     isolation: Isolation,
     limit: usize,
     idle_timeout: Duration,
@@ -30,17 +36,12 @@ pub(super) struct Pool {
 
 #[derive(PartialEq, Eq, Hash)]
 enum Owner {
-    Principal(Principal),
+    Principal(Option<Principal>),
     Tenant(String),
 }
 
-struct Instance {
-    connection: Connection,
-    used: Mutex<Instant>,
-}
-
 /// An instance that a call or a subscription is using.
-struct Lease(Arc<Instance>);
+pub(super) struct Lease(pub Arc<Instance>);
 
 impl Drop for Lease {
     fn drop(&mut self) {
@@ -60,12 +61,18 @@ impl Pool {
         }
         let builder = target.secrets.iter().fold(builder, ClientBuilder::redact);
         let span = tracing::error_span!(target: "toolbus::upstream", parent: None, "upstream", name = config.name);
+        let (name, limits, refresh, validate) =
+            (format!("upstream `{}`", config.name), limits.clone(), config.refresh, config.validate);
         Self {
             main: span.in_scope(|| connect(&builder, &target.transport, config.isolation)),
             span,
             instances: Mutex::default(),
             builder,
             transport: target.transport.clone(),
+            on_behalf: target.on_behalf.clone(),
+            lists_by_caller: config.lists_by_caller,
+            timeout: config.timeout,
+            catalog: Box::new(move |server| Catalog::new(&name, server, limits.clone(), refresh, validate)),
             isolation: config.isolation,
             limit: config.max_instances,
             idle_timeout: config.idle_timeout,
@@ -73,28 +80,42 @@ impl Pool {
     }
 
     pub fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
-        let owner =
-            request.context.principal().filter(|_| self.isolation != Isolation::Shared && !self.main.is_stateless());
-        let owner = owner.map(|principal| match (self.isolation, principal.tenant()) {
-            (Isolation::Tenant, Some(tenant)) => Owner::Tenant(tenant.into()),
-            _ => Owner::Principal(principal.clone()),
-        });
-        match owner {
-            None => self.main.call(request),
-            Some(owner) => Box::pin(async move { self.lease(owner)?.0.connection.call(request).await }),
+        let may_share =
+            request.context.principal().is_none() || self.isolation == Isolation::Shared || self.main.is_stateless();
+        match may_share && !self.lists_by_caller {
+            true => self.main.call(request),
+            false => Box::pin(async move { self.lease_for(&request.context)?.0.connection.call(request).await }),
         }
     }
 
-    fn lease(&self, owner: Owner) -> Result<Lease> {
+    pub fn lease_for(&self, context: &Context) -> Result<Lease> {
+        let caller = context.principal();
+        let owner = match (self.isolation, caller.and_then(Principal::tenant)) {
+            (Isolation::Tenant, Some(tenant)) => Owner::Tenant(tenant.into()),
+            _ => Owner::Principal(caller.cloned()),
+        };
         let mut instances = self.instances.lock();
         if instances.len() >= self.limit && !instances.contains_key(&owner) {
             return Err(Limits::reached("instances for other callers", self.limit, "max_instances"));
         }
-        let instance = instances.entry(owner).or_insert_with(|| {
-            let connection = self.span.in_scope(|| connect(&self.builder, &self.transport, self.isolation));
-            Arc::new(Instance { connection, used: Mutex::new(Instant::now()) })
-        });
+        let instance = instances.entry(owner).or_insert_with(|| Arc::new(self.instance()));
+        if self.on_behalf.is_some() {
+            *instance.token.lock() = caller.and_then(Principal::token).map(String::from);
+        }
         Ok(Lease(instance.clone()))
+    }
+
+    fn instance(&self) -> Instance {
+        let token = Arc::new(Mutex::new(None));
+        let latest = token.clone();
+        let transport = self
+            .on_behalf
+            .as_ref()
+            .map_or(self.transport.clone(), |make| make(Arc::new(move || latest.lock().clone())));
+        let connection = Arc::new(self.span.in_scope(|| connect(&self.builder, &transport, self.isolation)));
+        let server = Next::new(connection.clone()).behind(Arc::new(self.timeout));
+        let (lists, (description, offer)) = ((self.catalog)(server.clone().into_handler()), Default::default());
+        Instance { connection, used: Mutex::new(Instant::now()), token, server, lists, description, offer }
     }
 
     /// Stops idle instances, for ever. It relies on no client to say goodbye.
@@ -113,7 +134,7 @@ impl Pool {
 
     pub async fn close(&self) {
         let instances = std::mem::take(&mut *self.instances.lock());
-        let connections = instances.values().map(|instance| &instance.connection).chain([&self.main]);
+        let connections = instances.values().map(|instance| &*instance.connection).chain([&self.main]);
         join_all(connections.map(Connection::close)).instrument(self.span.clone()).await;
     }
 }

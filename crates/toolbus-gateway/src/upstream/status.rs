@@ -17,6 +17,8 @@ pub(super) enum State {
     /// With the length of each of the catalog's lists.
     Up(Option<Revision>, [usize; 4]),
     Down(String),
+    /// It is reached only for callers, each on their own.
+    ByCaller,
 }
 
 impl Status {
@@ -25,9 +27,9 @@ impl Status {
         &self.name
     }
 
-    /// Whether the last attempt to read its catalog succeeded.
+    /// Whether the last attempt to read its catalog succeeded, or each caller has their own.
     pub fn is_up(&self) -> bool {
-        matches!(self.state, State::Up(..))
+        matches!(self.state, State::Up(..) | State::ByCaller)
     }
 
     /// Whether the first attempt is still under way.
@@ -46,6 +48,7 @@ impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Starting => f.write_str("starting"),
+            Self::ByCaller => f.write_str("listed for each caller"),
             Self::Down(why) => write!(f, "down: {why}"),
             Self::Up(revision, counts) => {
                 let counted = counts.iter().zip(["tool", "prompt", "resource", "template"]);

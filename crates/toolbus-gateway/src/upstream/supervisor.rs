@@ -27,6 +27,10 @@ pub(crate) async fn run(catalog: Arc<Catalog>, index: usize) {
         Err(error) => return report(upstream, down(error)),
     };
     let config = &upstream.config;
+    if config.lists_by_caller {
+        report(upstream, State::ByCaller);
+        return pool.expire().await;
+    }
     let server = Next::new(Arc::new(Direct(pool.clone()))).behind(Arc::new(config.timeout));
     let (name, limits) = (upstream.to_string(), catalog.limits.clone());
     let lists = toolkit::Catalog::new(&name, server.clone().into_handler(), limits, config.refresh, config.validate);
@@ -162,7 +166,7 @@ impl Supervisor<'_> {
 
     /// A setting under a misspelled name would do nothing.
     fn check_settings(&self, method: &Method, list: &List) {
-        let named = self.upstream.config.idempotent.keys().filter(|_| *method == Method::ListTools);
+        let named = self.upstream.config.tools.keys().filter(|_| *method == Method::ListTools);
         for name in named.filter(|name| list.get(name).is_none()) {
             let error = Error::unknown_name("tool", name, list.entries().iter().map(|entry| &*entry.id));
             tracing::warn!(parent: None, "{}: an entry of `[tools]` has no effect: {error}", self.upstream);
@@ -170,7 +174,7 @@ impl Supervisor<'_> {
     }
 }
 
-fn is_offered(list: &Method, offers: &ServerCapabilities) -> bool {
+pub(super) fn is_offered(list: &Method, offers: &ServerCapabilities) -> bool {
     match list {
         Method::ListTools => offers.tools.is_some(),
         Method::ListPrompts => offers.prompts.is_some(),

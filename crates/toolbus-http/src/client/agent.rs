@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -12,8 +12,8 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use toolbus_core::{Error, ErrorKind, Result};
 use url::Url;
 
-use super::Options;
 use super::connector::{Connector, connector};
+use super::{Authorizer, Options};
 use crate::headers::{EVENTS, JSON};
 
 /// Node and uvicorn close an idle connection after 5 s. A call that meets the closing one may
@@ -22,6 +22,10 @@ const POOL_IDLE: Duration = Duration::from_secs(4);
 const MAX_REDIRECTS: usize = 5;
 
 pub(super) type Response = http::Response<Incoming>;
+
+/// On a refusal: the `Authorization` header that an authorizer gave its request.
+#[derive(Clone)]
+pub(super) struct Sent(pub HeaderValue);
 
 pub(super) struct Agent {
     client: Client<Connector, Full<Bytes>>,
@@ -94,9 +98,10 @@ impl Agent {
     /// Sends a request. `headers` is called again for each redirect that keeps the method.
     pub async fn send(
         &self,
+        authorizer: Option<&dyn Authorizer>,
         method: Method,
         uri: &Uri,
-        headers: impl Fn(&mut HeaderMap) -> Result<()>,
+        headers: &impl Fn(&mut HeaderMap) -> Result<()>,
         body: Bytes,
     ) -> Result<Response> {
         let mut moved = None;
@@ -106,7 +111,17 @@ impl Agent {
             (*request.method_mut(), *request.uri_mut()) = (method.clone(), uri.clone());
             *request.headers_mut() = self.headers(&method);
             headers(request.headers_mut())?;
-            let response = self.client.request(request).await.map_err(|error| self.failure(error))?;
+            let mut sent = None;
+            if let Some(authorizer) = authorizer {
+                let mut added = HeaderMap::new();
+                authorizer.authorize(&method, uri, &mut added).await?;
+                sent = added.get(AUTHORIZATION).cloned();
+                request.headers_mut().extend(added);
+            }
+            let mut response = self.client.request(request).await.map_err(|error| self.failure(error))?;
+            if let Some(sent) = sent.filter(|_| response.status().is_client_error()) {
+                response.extensions_mut().insert(Sent(sent));
+            }
             let location = response.status().is_redirection().then(|| response.headers().get(LOCATION)?.to_str().ok());
             let Some(location) = location.flatten() else { return Ok(response) };
             let keeps_method =

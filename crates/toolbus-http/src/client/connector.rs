@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -14,7 +14,6 @@ use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -22,14 +21,24 @@ use tokio::net::TcpStream;
 use toolbus_core::{BoxFuture, Error, ErrorKind, Result};
 use tower_service::Service;
 
+use super::addresses::{PRIVATE, Resolver, is_public};
 use super::{Options, Proxy};
 use crate::body::BoxError;
+use crate::tls::{provider, without_bom};
 
 pub(super) type Connector = HttpsConnector<Route>;
 
 /// The connector for one origin, and the `Proxy-Authorization` that each request then needs.
 pub(super) fn connector(target: &Uri, options: &Options) -> Result<(Connector, Option<HeaderValue>)> {
-    let mut tcp = HttpConnector::new();
+    let (proxy, is_secure) = (proxy_for(target, &options.proxy)?, target.scheme() == Some(&Scheme::HTTPS));
+    // An address is not resolved, and behind a proxy no name is.
+    let host = target.host().unwrap_or_default().trim_matches(['[', ']']).trim_end_matches('.');
+    if options.public_only
+        && (host.parse().is_ok_and(|address| !is_public(address)) || host.rsplit('.').next() == Some("localhost"))
+    {
+        return Err(Error::new(ErrorKind::Unauthorized, format!("will not connect to {host}: {PRIVATE}")));
+    }
+    let mut tcp = HttpConnector::new_with_resolver(Resolver { public_only: options.public_only && proxy.is_none() });
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(Duration::from_secs(10)));
@@ -37,7 +46,6 @@ pub(super) fn connector(target: &Uri, options: &Options) -> Result<(Connector, O
     tcp.set_keepalive(Some(Duration::from_secs(30)));
     tcp.set_keepalive_interval(Some(Duration::from_secs(10)));
     tcp.set_keepalive_retries(Some(3));
-    let (proxy, is_secure) = (proxy_for(target, &options.proxy)?, target.scheme() == Some(&Scheme::HTTPS));
     let authorization = proxy.as_ref().filter(|_| !is_secure).and_then(Intercept::basic_auth).cloned();
     let tls = HttpsConnectorBuilder::new().with_tls_config(tls(is_secure, &options.authorities)?);
     let connector = tls.https_or_http().enable_all_versions().wrap_connector(Route { tcp, proxy, is_secure });
@@ -52,16 +60,14 @@ fn tls(is_used: bool, authorities: &[Vec<u8>]) -> Result<ClientConfig> {
     });
     let mut roots = if is_used { SYSTEM.clone() } else { RootCertStore::empty() };
     for pem in authorities {
-        let text = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
+        let text = without_bom(pem);
         let certificates: Vec<_> = CertificateDer::pem_slice_iter(text).collect::<Result<_, _>>().unwrap_or_default();
         if !matches!(roots.add_parsable_certificates(certificates), (1.., 0)) {
             let message = "the extra CA is not a PEM certificate; it must hold `-----BEGIN CERTIFICATE-----` blocks";
             return Err(Error::new(ErrorKind::Setup, message));
         }
     }
-    #[allow(deprecated, reason = "ring builds in seconds; a program that wants post-quantum TLS installs a provider")]
-    let ring = || Arc::new(rustls::crypto::ring::default_provider());
-    let builder = ClientConfig::builder_with_provider(CryptoProvider::get_default().cloned().unwrap_or_else(ring));
+    let builder = ClientConfig::builder_with_provider(provider());
     Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
 }
 
@@ -83,7 +89,7 @@ fn proxy_for(target: &Uri, setting: &Proxy) -> Result<Option<Intercept>> {
 /// The way to the server below TLS.
 #[derive(Clone)]
 pub(super) struct Route {
-    tcp: HttpConnector,
+    tcp: HttpConnector<Resolver>,
     proxy: Option<Intercept>,
     is_secure: bool,
 }

@@ -1,6 +1,8 @@
 //! The client's transport.
 
+mod addresses;
 mod agent;
+mod auth;
 mod connector;
 mod events;
 mod legacy;
@@ -9,10 +11,12 @@ mod stateless;
 
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use toolbus_core::transport::{Inbox, Transport, Wire};
 use toolbus_core::{BoxFuture, Result};
 
 use self::agent::Agent;
+pub use self::auth::{Auth, Authorizer, Refused};
 use self::remote::Remote;
 
 /// Reaches a server at a URL, over whichever HTTP transport it speaks.
@@ -30,6 +34,7 @@ use self::remote::Remote;
 #[must_use]
 pub struct Http {
     options: Options,
+    authorizer: Option<Arc<dyn Authorizer>>,
     /// Holds the pool of connections, which all wires of this transport share.
     agent: Arc<OnceLock<Result<Arc<Agent>>>>,
 }
@@ -41,6 +46,7 @@ struct Options {
     authorities: Vec<Vec<u8>>,
     proxy: Proxy,
     only_sse: bool,
+    public_only: bool,
 }
 
 #[derive(Clone, Default)]
@@ -54,7 +60,7 @@ enum Proxy {
 impl Http {
     /// The server at this `http:` or `https:` URL.
     pub fn new(url: &str) -> Self {
-        Self { options: Options { url: url.into(), ..Options::default() }, agent: Arc::default() }
+        Self { options: Options { url: url.into(), ..Options::default() }, authorizer: None, agent: Arc::default() }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
@@ -65,6 +71,17 @@ impl Http {
     /// Sends a header with every request.
     pub fn header(self, name: &str, value: &str) -> Self {
         self.with(|options| options.headers.push((name.into(), value.into())))
+    }
+
+    /// Authorizes every request, as with `OAuth`.
+    pub fn auth(self, auth: impl Auth) -> Self {
+        Self { authorizer: Some(auth.for_server(&self.options.url)), ..self }
+    }
+
+    /// Refuses to connect to a private, loopback or link-local address. Behind a proxy, only an
+    /// address in the URL can be checked.
+    pub fn public_only(self) -> Self {
+        self.with(|options| options.public_only = true)
     }
 
     /// Trusts the certificates in this PEM text as well as the system's.
@@ -92,16 +109,21 @@ impl Http {
         self.agent().map(drop)
     }
 
-    /// Posts a body that is not MCP, for the SDK's own use of HTTP.
+    /// Sends a request that is not MCP, for the SDK's own use of HTTP. The response has at most 1 MiB.
     #[doc(hidden)]
-    pub async fn post(&self, headers: &http::HeaderMap, body: bytes::Bytes) -> Result<http::Response<bytes::Bytes>> {
+    pub async fn fetch(
+        &self,
+        method: http::Method,
+        headers: &http::HeaderMap,
+        body: Bytes,
+    ) -> Result<http::Response<Bytes>> {
         let agent = self.agent()?;
         let replace = |own: &mut http::HeaderMap| {
             own.remove(http::header::ACCEPT);
             own.extend(headers.clone());
             Ok(())
         };
-        let (head, body) = agent.send(http::Method::POST, &agent.uri, replace, body).await?.into_parts();
+        let (head, body) = agent.send(None, method, &agent.uri, &replace, body).await?.into_parts();
         Ok(http::Response::from_parts(head, crate::body::read(body, 1 << 20).await.unwrap_or_default()))
     }
 
@@ -112,6 +134,8 @@ impl Http {
 
 impl Transport for Http {
     fn open(&self, inbox: Arc<Inbox>) -> BoxFuture<'_, Result<Arc<dyn Wire>>> {
-        Box::pin(async move { Ok(legacy::wire(Remote::new(self.agent()?, inbox), self.options.only_sse)) })
+        Box::pin(async move {
+            Ok(legacy::wire(Remote::new(self.agent()?, self.authorizer.clone(), inbox), self.options.only_sse))
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::{HeaderMap, Method, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
@@ -12,13 +12,18 @@ use toolbus_core::transport::{Inbox, encode};
 use toolbus_core::{Context, Error, ErrorKind, Result};
 use toolbus_protocol::{Message, Packet, Payload, RequestId, Revision, RpcError};
 
-use super::agent::{Agent, Response};
+use super::agent::{Agent, Response, Sent};
 use super::events::{Event, Parser, Position};
+use super::{Authorizer, Refused};
 use crate::body::{self, Unread};
 use crate::headers::{EVENTS, JSON, has_type};
 
+/// Enough for a saved token, a refreshed one, a new one, a nonce and one step up.
+const MAX_REFUSALS: usize = 5;
+
 pub(super) struct Remote {
     pub agent: Arc<Agent>,
+    authorizer: Option<Arc<dyn Authorizer>>,
     pub inbox: Arc<Inbox>,
     /// Set once a stateless request has succeeded.
     pub is_modern: OnceLock<()>,
@@ -53,14 +58,47 @@ pub(super) struct Events<'a> {
 }
 
 impl Remote {
-    pub fn new(agent: Arc<Agent>, inbox: Arc<Inbox>) -> Arc<Self> {
+    pub fn new(agent: Arc<Agent>, authorizer: Option<Arc<dyn Authorizer>>, inbox: Arc<Inbox>) -> Arc<Self> {
         Arc::new(Self {
             agent,
+            authorizer,
             inbox,
             is_modern: OnceLock::new(),
             why_closed: OnceLock::new(),
             closed: CancellationToken::new(),
         })
+    }
+
+    /// Sends a request, and again for as long as the authorizer can do something about a refusal.
+    /// Meanwhile the timeouts of `context` wait, since the user may be signing in.
+    pub async fn send(
+        &self,
+        context: Option<&Context>,
+        method: Method,
+        uri: &Uri,
+        headers: impl Fn(&mut HeaderMap) -> Result<()>,
+        body: Bytes,
+    ) -> Result<Response> {
+        let mut earlier = 0;
+        loop {
+            let response =
+                self.agent.send(self.authorizer.as_deref(), method.clone(), uri, &headers, body.clone()).await?;
+            // Nobody should have to sign in to say goodbye.
+            let is_worth_it =
+                matches!(response.status().as_u16(), 401 | 403) && earlier < MAX_REFUSALS && method != Method::DELETE;
+            let Some(authorizer) = self.authorizer.as_ref().filter(|_| is_worth_it) else { return Ok(response) };
+            let (sent, _hold) = (response.extensions().get::<Sent>(), context.map(|context| context.sink().hold()));
+            let refused = Refused {
+                status: response.status(),
+                headers: response.headers(),
+                sent: sent.map(|sent| &sent.0),
+                earlier,
+            };
+            if !authorizer.recover(refused).await? {
+                return Ok(response);
+            }
+            earlier += 1;
+        }
     }
 
     pub fn fail(&self, error: Error) {

@@ -20,7 +20,7 @@ pub(super) async fn request(remote: &Remote, revision: Revision, id: u64, reques
         headers.extend(name.clone().map(|name| (NAME.clone(), name)));
         param_headers.write(arguments.as_ref(), headers)
     };
-    let response = remote.agent.send(http::Method::POST, &remote.agent.uri, headers, body.clone()).await?;
+    let response = remote.send(Some(&context), http::Method::POST, &remote.agent.uri, headers, body.clone()).await?;
     if !response.status().is_success() {
         return Err(Box::pin(rejected(remote, revision, response, &method, body)).await);
     }
@@ -59,7 +59,7 @@ async fn refuses_discovery(remote: &Remote, revision: Revision, refused: Bytes) 
         name_request(revision, &Method::Discover, headers);
         Ok(())
     };
-    let response = remote.agent.send(http::Method::POST, &remote.agent.uri, headers, body).await;
+    let response = remote.send(None, http::Method::POST, &remote.agent.uri, headers, body).await;
     response.is_ok_and(|response| response.status() == StatusCode::BAD_REQUEST)
 }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use toolbus_core::{Error, ErrorKind, Result, termination};
 
@@ -36,6 +37,8 @@ pub struct Listener {
     server: HttpServer,
     socket: TcpListener,
     address: SocketAddr,
+    #[cfg(feature = "tls")]
+    tls: Option<super::Tls>,
 }
 
 impl HttpServer {
@@ -50,7 +53,13 @@ impl HttpServer {
             Error::new(ErrorKind::Setup, format!("cannot listen on {address:?} ({error}); {advice}"))
         })?;
         Arc::make_mut(&mut self.0).standalone = true;
-        Ok(Listener { server: self, address: socket.local_addr()?, socket })
+        Ok(Listener {
+            server: self,
+            address: socket.local_addr()?,
+            socket,
+            #[cfg(feature = "tls")]
+            tls: None,
+        })
     }
 }
 
@@ -60,12 +69,38 @@ impl Listener {
         self.address
     }
 
+    /// Speaks only TLS, with this certificate.
+    #[cfg(feature = "tls")]
+    pub fn tls(self, tls: super::Tls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
     /// The URL at which a client on this machine reaches the endpoint.
     pub fn url(&self) -> String {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return format!("https://localhost:{}/mcp", self.address.port());
+        }
         match self.address.ip().is_unspecified() {
             true => format!("http://localhost:{}/mcp", self.address.port()),
             false => format!("http://{}/mcp", self.address),
         }
+    }
+
+    fn accept(&self, stream: TcpStream) {
+        let _ = stream.set_nodelay(true);
+        let (server, shutdown) = (self.server.clone(), self.server.0.endpoint.shutdown());
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            let (handshake, closing) = (tokio::time::timeout(IDLE, tls.0.accept(stream)), shutdown.begun());
+            return shutdown.spawn(async move {
+                tokio::select! {
+                    done = handshake => if let Ok(Ok(stream)) = done { connection(server, stream).await },
+                    () = closing => {}
+                }
+            });
+        }
+        shutdown.spawn(connection(server, stream));
     }
 
     /// Serves until SIGTERM or SIGINT comes, or the endpoint's shutdown begins. Idle streams then
@@ -77,12 +112,11 @@ impl Listener {
 
     /// [`Listener::serve`], with `stop` in place of the signals.
     pub async fn serve_until(self, stop: impl Future<Output = ()>) {
-        let Self { server, socket, .. } = self;
-        let endpoint = &server.0.endpoint;
+        let endpoint = self.server.0.endpoint.clone();
         let accepting = async {
             loop {
-                match socket.accept().await {
-                    Ok((stream, _)) => endpoint.shutdown().spawn(connection(server.clone(), stream)),
+                match self.socket.accept().await {
+                    Ok((stream, _)) => self.accept(stream),
                     Err(error) if matches!(error.kind(), IoKind::ConnectionAborted | IoKind::ConnectionReset) => {}
                     Err(error) => {
                         tracing::warn!("cannot accept a connection ({error}); check the limit on open files");
@@ -96,13 +130,12 @@ impl Listener {
             () = stop => {}
             () = endpoint.shutdown().begun() => {}
         }
-        drop(socket);
+        drop(self);
         endpoint.shutdown().drain(endpoint.limits().drain_timeout).await;
     }
 }
 
-async fn connection(server: HttpServer, stream: TcpStream) {
-    let _ = stream.set_nodelay(true);
+async fn connection(server: HttpServer, stream: impl AsyncRead + AsyncWrite + Unpin + 'static) {
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
     // Each subscription is a stream, so the usual cap of 200 would be too low.

@@ -1,11 +1,14 @@
 //! The server: guards, routes, and the choice between the stateless form and a session.
 
 mod accept;
+mod auth;
 mod guard;
 mod legacy;
 mod listen;
 mod reply;
 mod stateless;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -20,11 +23,14 @@ use toolbus_core::{BoxFuture, Principal};
 use toolbus_protocol::{Malformed, Packet};
 
 use self::accept::Accept;
+pub use self::auth::Authenticator;
 use self::guard::Guard;
 use self::legacy::{Channels, Sessions};
 pub use self::listen::Listener;
 pub use self::reply::Body;
 use self::reply::{Refusal, Response};
+#[cfg(feature = "tls")]
+pub use self::tls::Tls;
 use crate::body::{self, BoxError, Unread};
 use crate::headers::{JSON, has_type};
 
@@ -58,6 +64,7 @@ pub struct HttpServer(Arc<Inner>);
 struct Inner {
     endpoint: Endpoint,
     guard: Guard,
+    auth: Option<Arc<dyn Authenticator>>,
     health: Vec<(String, Arc<dyn Fn() -> bool + Send + Sync>)>,
     metrics: Option<Arc<dyn Fn(usize) -> String + Send + Sync>>,
     streams: Arc<AtomicUsize>,
@@ -71,10 +78,11 @@ impl HttpServer {
     /// Serves `endpoint` to clients that reach it as `localhost` or by an IP address.
     pub fn new(endpoint: &Endpoint) -> Self {
         let (sessions, channels) = legacy::tables(endpoint);
-        let (guard, health, metrics, streams) = Default::default();
+        let (guard, auth, health, metrics, streams) = Default::default();
         Self(Arc::new(Inner {
             endpoint: endpoint.clone(),
             guard,
+            auth,
             health,
             metrics,
             streams,
@@ -98,6 +106,15 @@ impl HttpServer {
         self
     }
 
+    /// Lets in only the callers that `auth` verifies, and publishes its metadata. In an app of your
+    /// own, also route `/.well-known/oauth-protected-resource/{*path}` here.
+    pub fn auth(mut self, auth: Arc<dyn Authenticator>) -> Self {
+        let inner = Arc::make_mut(&mut self.0);
+        inner.guard.allow_host(auth.host());
+        inner.auth = Some(auth);
+        self
+    }
+
     /// Answers `GET path` with 200 while `is_well` holds, and otherwise with 503. The guards do
     /// not apply, since a load balancer's probe may use any name.
     pub fn health(mut self, path: &str, is_well: impl Fn() -> bool + Send + Sync + 'static) -> Self {
@@ -106,7 +123,8 @@ impl HttpServer {
     }
 
     /// Answers `GET /metrics` with what `render` writes in the Prometheus text format. It is given
-    /// the number of open streams. The guards apply.
+    /// the number of open streams. The guards apply, and with [`HttpServer::auth`] the caller needs
+    /// the scope `toolbus:metrics`.
     pub fn metrics(mut self, render: impl Fn(usize) -> String + Send + Sync + 'static) -> Self {
         Arc::make_mut(&mut self.0).metrics = Some(Arc::new(render));
         self
@@ -131,6 +149,7 @@ impl HttpServer {
         if response.status() == StatusCode::METHOD_NOT_ALLOWED {
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
         }
+        auth::step_up(self.0.auth.as_deref(), &mut response);
         response.body_mut().count_in(&self.0.streams);
         if let Some(origin) = cors {
             guard::share_with(origin, response.headers_mut());
@@ -140,12 +159,28 @@ impl HttpServer {
 }
 
 impl Inner {
-    async fn route<B>(&self, head: Parts, body: B) -> Result<Response, Refusal>
+    async fn route<B>(&self, mut head: Parts, body: B) -> Result<Response, Refusal>
     where
         B: http_body::Body<Error: Into<BoxError>>,
     {
+        if let Some(auth) = &self.auth {
+            let path = head.uri.path().trim_end_matches('/');
+            // Clients look for several documents, and take a 401 for more than a no.
+            if path.starts_with("/.well-known/") {
+                let document = auth
+                    .document(path)
+                    .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "there is no such document"))?;
+                return Ok(reply::json(StatusCode::OK, document.into()));
+            }
+            if let Some(refusal) = auth::admit(&**auth, &mut head).await {
+                return Ok(refusal);
+            }
+        }
         let path = head.uri.path().trim_end_matches('/');
         if let Some(render) = self.metrics.as_ref().filter(|_| path == "/metrics" && head.method == Method::GET) {
+            if self.auth.is_some() && !principal(&head).is_some_and(|caller| caller.has_scope("toolbus:metrics")) {
+                return Err(Refusal::new(StatusCode::FORBIDDEN, "this needs the scope \"toolbus:metrics\""));
+            }
             return Ok(reply::metrics(render(self.streams.load(Ordering::Relaxed))));
         }
         if self.standalone && !matches!(path, "/mcp" | "/sse") {

@@ -18,6 +18,7 @@ use toolbus_core::edge::Frame;
 use toolbus_protocol::{Malformed, RequestId, RpcError};
 
 use super::Accept;
+use super::auth::NeededScope;
 use crate::body::STALL;
 use crate::headers::{EVENTS, JSON};
 
@@ -28,6 +29,12 @@ pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
 pub(super) type Response = http::Response<Body>;
 
 /// The body of an [`HttpServer`](super::HttpServer)'s response.
+///
+/// ```
+/// fn for_axum(response: http::Response<toolbus_http::Body>) -> axum::response::Response {
+///     response.map(axum::body::Body::new)
+/// }
+/// ```
 pub struct Body(Content);
 
 enum Content {
@@ -102,12 +109,20 @@ pub(super) fn metrics(text: String) -> Response {
     typed(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", Content::Whole(Some(text.into())))
 }
 
+pub(super) fn json(status: StatusCode, body: Bytes) -> Response {
+    typed(status, JSON, Content::Whole(Some(body)))
+}
+
 /// A response that no other message precedes.
-pub(super) fn single(status: StatusCode, message: Bytes, accept: Accept) -> Response {
-    match accept.json || !status.is_success() {
-        true => typed(status, JSON, Content::Whole(Some(message))),
-        false => typed(status, EVENTS, Content::Whole(Some(event("", &message)))),
+pub(super) fn single(status: StatusCode, frame: Frame, accept: Accept) -> Response {
+    let mut response = match accept.json || !status.is_success() || frame.needed_scope.is_some() {
+        true => json(status, frame.bytes),
+        false => typed(status, EVENTS, Content::Whole(Some(event("", &frame.bytes)))),
+    };
+    if let Some(scope) = frame.needed_scope {
+        response.extensions_mut().insert(NeededScope(scope));
     }
+    response
 }
 
 /// An event that holds a message. `fields` are whole lines that go before it.
@@ -172,6 +187,6 @@ impl From<Malformed> for Refusal {
 
 impl From<Refusal> for Response {
     fn from(Refusal { status, id, error }: Refusal) -> Self {
-        typed(status, JSON, Content::Whole(Some(Frame::refusal(id, error).bytes)))
+        json(status, Frame::refusal(id, error).bytes)
     }
 }

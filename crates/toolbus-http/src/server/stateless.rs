@@ -33,8 +33,8 @@ pub(super) async fn post(endpoint: &Endpoint, packet: Packet, head: Parts) -> Re
     let mut exchange = endpoint.exchange(id, method, params, origin(head));
     let first = loop {
         match tokio::time::timeout(KEEP_ALIVE, exchange.next()).await {
-            Ok(Some(Frame { bytes, ending: Some(ending), .. })) => {
-                return Ok(reply::single(status(ending), bytes, accept));
+            Ok(Some(frame @ Frame { ending: Some(ending), .. })) => {
+                return Ok(reply::single(status(ending), frame, accept));
             }
             Ok(None) => break None,
             _ if !accept.events => {}

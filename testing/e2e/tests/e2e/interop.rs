@@ -7,12 +7,12 @@ use tokio::process::{Child, Command};
 
 use crate::support::*;
 
-const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../peers");
+pub const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../peers");
 const EVERYTHING: &str = "node_modules/@modelcontextprotocol/server-everything/dist/index.js";
 const PYTHON: &str = ".venv/bin/python";
 
 /// Starts a server that prints its port, and returns its origin.
-async fn start(command: &[&str]) -> (Child, String) {
+pub async fn start(command: &[&str]) -> (Child, String) {
     let mut process = Command::new("env");
     let mut child = process
         .args(command)

@@ -2,6 +2,7 @@
 //! kind of fault; `docs/testing.md` lists them.
 #![cfg(unix)]
 
+mod auth;
 mod context;
 mod docs;
 mod gateway;

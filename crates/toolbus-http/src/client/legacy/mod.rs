@@ -35,7 +35,7 @@ impl AnyEra {
             }
         }
         // If this fails too, the first refusal is the one that says more.
-        let wire = sse::open(self.remote.clone()).await.map_err(|error| match refusal {
+        let wire = sse::open(self.remote.clone(), &request.context).await.map_err(|error| match refusal {
             Some(refusal) if error.kind() != ErrorKind::Unauthorized => refusal,
             _ => error,
         })?;

@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue, Method as Verb, StatusCode};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use toolbus_core::transport::{encode, spawn_if_running};
-use toolbus_core::{Backoff, Error, ErrorKind, Request, Result};
+use toolbus_core::{Backoff, Context, Error, ErrorKind, Request, Result};
 use toolbus_protocol::{Message, Method, Object, Payload, RequestId, Revision, RpcError};
 use tracing::Instrument;
 
@@ -39,11 +39,12 @@ impl Session {
     }
 
     async fn http(&self, verb: Verb, last_event: Option<&Bytes>, body: Bytes) -> Result<Response> {
-        self.http_with(None, verb, last_event, body).await
+        self.http_with(None, None, verb, last_event, body).await
     }
 
     async fn http_with(
         &self,
+        context: Option<&Context>,
         extra: Option<&HeaderMap>,
         verb: Verb,
         last_event: Option<&Bytes>,
@@ -58,11 +59,17 @@ impl Session {
             }
             Ok(())
         };
-        self.remote.agent.send(verb, &self.remote.agent.uri, headers, body).await
+        self.remote.send(context, verb, &self.remote.agent.uri, headers, body).await
     }
 
-    async fn post(&self, revision: Revision, message: &Message, extra: Option<&HeaderMap>) -> Result<Response> {
-        let response = self.http_with(extra, Verb::POST, None, self.remote.encode(revision, message)?).await?;
+    async fn post(
+        &self,
+        revision: Revision,
+        message: &Message,
+        context: Option<&Context>,
+        extra: Option<&HeaderMap>,
+    ) -> Result<Response> {
+        let response = self.http_with(context, extra, Verb::POST, None, self.remote.encode(revision, message)?).await?;
         if response.status().is_success() {
             return Ok(response);
         }
@@ -96,7 +103,7 @@ impl Session {
     pub async fn initialize(&self, revision: Revision, id: u64, request: Request) -> Result<Result<Payload>> {
         let Request { method, params, context, .. } = request;
         let body = self.remote.encode(revision, &Message::Request { id: id.into(), method, params })?;
-        let response = self.http(Verb::POST, None, body).await?;
+        let response = self.http_with(Some(&context), None, Verb::POST, None, body).await?;
         if !response.status().is_success() {
             let rejection = self.remote.rejection(response).await;
             let is_modern = rejection.rpc.as_ref().is_some_and(|(_, has_id)| *has_id);
@@ -115,8 +122,9 @@ impl Session {
         let Request { method, params, context, headers, .. } = request;
         let mut unanswered = Unanswered(Some(self), revision, id);
         let outcome = async {
-            let response =
-                self.post(revision, &Message::Request { id: id.into(), method, params }, headers.as_deref()).await?;
+            let response = self
+                .post(revision, &Message::Request { id: id.into(), method, params }, Some(&context), headers.as_deref())
+                .await?;
             self.follow(response, (id, &context)).await
         };
         let outcome = outcome.await;
@@ -158,7 +166,7 @@ impl Session {
     pub async fn send(self: &Arc<Self>, revision: Revision, message: Message) -> Result<()> {
         self.revision.get_or_init(|| revision);
         let late = |_| self.remote.agent.broken(&format!("nothing came for {DELIVERY:?}"));
-        discard(timeout(DELIVERY, self.post(revision, &message, None)).await.map_err(late)??.into_body());
+        discard(timeout(DELIVERY, self.post(revision, &message, None, None)).await.map_err(late)??.into_body());
         if matches!(message, Message::Notification { method: Method::Initialized, .. }) {
             let (session, (opened, opening)) = (self.clone(), oneshot::channel());
             let listening = async move {

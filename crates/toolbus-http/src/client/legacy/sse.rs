@@ -10,7 +10,7 @@ use http::{Method as Verb, Uri};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use toolbus_core::transport::{Driver, Wire};
-use toolbus_core::{Error, ErrorKind, Result};
+use toolbus_core::{Context, Error, ErrorKind, Result};
 use toolbus_protocol::Malformed;
 use tracing::Instrument;
 
@@ -20,8 +20,8 @@ use crate::headers::{EVENTS, has_type};
 const HEAD_START: Duration = Duration::from_millis(50);
 const MAX_POSTS: usize = 1024;
 
-pub(super) async fn open(remote: Arc<Remote>) -> Result<Arc<dyn Wire>> {
-    let response = remote.agent.send(Verb::GET, &remote.agent.uri, |_| Ok(()), Bytes::new()).await?;
+pub(super) async fn open(remote: Arc<Remote>, context: &Context) -> Result<Arc<dyn Wire>> {
+    let response = remote.send(Some(context), Verb::GET, &remote.agent.uri, |_| Ok(()), Bytes::new()).await?;
     if !response.status().is_success() || !has_type(response.headers(), EVENTS) {
         return Err(remote.error(remote.rejection(response).await, true));
     }
@@ -68,7 +68,7 @@ async fn read(events: &mut Events<'_>, driver: &Driver) -> Result<()> {
 
 /// A request that the server does not take fails alone.
 async fn post(remote: &Remote, target: &Uri, frame: Bytes, driver: &Driver) {
-    let error = match remote.agent.send(Verb::POST, target, |_| Ok(()), frame.clone()).await {
+    let error = match remote.send(None, Verb::POST, target, |_| Ok(()), frame.clone()).await {
         Ok(response) if response.status().is_success() => return discard(response.into_body()),
         Ok(response) => remote.error(remote.rejection(response).await, false),
         Err(error) => error,

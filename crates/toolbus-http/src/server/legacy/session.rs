@@ -60,7 +60,7 @@ impl Session {
         while let Some(frame) = frames.next().await {
             if let Some(ending) = frame.ending {
                 let status = if ending == Ending::Refused { StatusCode::BAD_REQUEST } else { StatusCode::OK };
-                return (reply::single(status, frame.bytes, accept), ending == Ending::Succeeded);
+                return (reply::single(status, frame, accept), ending == Ending::Succeeded);
             }
         }
         (reply::empty(StatusCode::SERVICE_UNAVAILABLE), false)
@@ -124,11 +124,11 @@ impl Busy {
         let mut running = Running(Some((Self::new(self.0.clone()), exchange)));
         let first = loop {
             match tokio::time::timeout(KEEP_ALIVE, running.next()).await {
-                Ok(Some(Frame { bytes, ending: Some(ending), .. })) => {
+                Ok(Some(frame @ Frame { ending: Some(ending), .. })) => {
                     let is_refused = ending == Ending::Refused && !is_request;
                     return reply::single(
                         if is_refused { StatusCode::BAD_REQUEST } else { StatusCode::OK },
-                        bytes,
+                        frame,
                         accept,
                     );
                 }

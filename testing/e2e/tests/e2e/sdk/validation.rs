@@ -51,7 +51,10 @@ async fn s5_each_bad_path_says_what_was_expected_and_what_came() {
             "limits.x: expected at least 0, got -1",
             "tags[1]: expected string, got 7",
         ];
-        assert_eq!(result.text(), format!("invalid arguments for \"plan\":\n- {}", faults.join("\n- ")));
+        // The order depends on serde_json's `preserve_order`.
+        let mut parts = Vec::from_iter(result.text().split("\n- ").map(String::from));
+        parts[1..].sort();
+        assert_eq!(parts, [&["invalid arguments for \"plan\":"][..], &faults].concat());
     }
 }
 

@@ -1,6 +1,8 @@
 //! The client that the conformance suite's client scenarios start, with the server's URL as the
 //! last argument. It uses everything that the server offers.
 
+mod sign_in;
+
 use serde::Deserialize;
 use toolbus::prelude::*;
 use toolbus::serde_json::{self, Value};
@@ -23,15 +25,16 @@ struct Planned {
 #[tokio::main]
 async fn main() -> Result<()> {
     let url = std::env::args().skip(1).next_back().ok_or_else(|| Error::msg("usage: conformance-client URL"))?;
-    let plan =
-        std::env::var("MCP_CONFORMANCE_CONTEXT").map_or(Ok(Plan::default()), |text| serde_json::from_str(&text))?;
+    let context = std::env::var("MCP_CONFORMANCE_CONTEXT").unwrap_or("{}".into());
+    let (plan, context) = (serde_json::from_str(&context)?, serde_json::from_str(&context)?);
+    let oauth = sign_in::oauth(&std::env::var("MCP_CONFORMANCE_SCENARIO").unwrap_or_default(), &context)?;
     let client = Client::builder("conformance-client", env!("CARGO_PKG_VERSION"))
         .on_elicit(
             |question| async move { Ok(ElicitResult::accept(json!(fill(question.requested_schema.as_ref(), &[])?))) },
         )
         .on_sample(|_| async { Ok(SampleResult::assistant("none", "Hello.")) })
         .roots([])
-        .connect(Http::new(&url))
+        .connect(Http::new(&url).auth(oauth))
         .await?;
     let outcome = exercise(&client, plan).await;
     client.close().await;

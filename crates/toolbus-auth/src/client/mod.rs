@@ -1,0 +1,206 @@
+//! The OAuth client.
+
+mod browser;
+mod challenge;
+mod discovery;
+mod dpop;
+mod grants;
+mod registration;
+mod session;
+mod store;
+mod token;
+
+use std::sync::Arc;
+
+use toolbus_core::{BoxFuture, Result};
+use toolbus_http::{Auth, Authorizer};
+
+use self::session::Session;
+pub use self::store::{FileStore, TokenStore};
+use crate::Credentials;
+use crate::web::Web;
+
+type Supplier = Arc<dyn Fn() -> BoxFuture<'static, Result<String>> + Send + Sync>;
+type Opener = Arc<dyn Fn(String) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+/// Gets and renews the tokens for an [`Http`](toolbus_http::Http) transport.
+///
+/// When the server asks for authorization, the client finds the authorization server, registers if
+/// it must, and gets a token for this server alone. It asks for more scopes when a call needs
+/// them. However many calls wait, one renewal runs at a time.
+///
+/// ```no_run
+/// # use toolbus_auth::{FileStore, OAuth};
+/// # use toolbus_http::Http;
+/// let oauth = OAuth::browser().store(FileStore::for_user()?);
+/// let orders = Http::new("https://orders.example.com/mcp").auth(oauth);
+/// # Ok::<(), toolbus_core::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct OAuth {
+    grant: Grant,
+    client: Option<Credentials>,
+    metadata_document: Option<String>,
+    name: String,
+    scopes: Vec<String>,
+    issuer: Option<String>,
+    dpop: bool,
+    redirect_port: u16,
+    store: Arc<dyn TokenStore>,
+    web: Web,
+}
+
+#[derive(Clone)]
+enum Grant {
+    /// With no opener, only a saved token is used.
+    Code(Option<Opener>),
+    ClientCredentials,
+    Assertion(Supplier),
+    Exchange(Supplier),
+    Enterprise {
+        idp_issuer: String,
+        idp_client: Credentials,
+        id_token: Supplier,
+    },
+}
+
+fn supplier<F>(supply: impl Fn() -> F + Send + Sync + 'static) -> Supplier
+where
+    F: Future<Output = Result<String>> + Send + 'static,
+{
+    Arc::new(move || Box::pin(supply()))
+}
+
+impl OAuth {
+    fn new(grant: Grant, client: Option<Credentials>) -> Self {
+        let (name, store) = ("toolbus".into(), Arc::new(store::MemoryStore::default()));
+        let (metadata_document, scopes, issuer, web) = Default::default();
+        Self { grant, client, metadata_document, name, scopes, issuer, dpop: false, redirect_port: 0, store, web }
+    }
+
+    /// Signs the user in through their browser. The URL is also printed to stderr.
+    pub fn browser() -> Self {
+        Self::authorization_code(browser::open)
+    }
+
+    /// The authorization code flow with PKCE. `open` shows the user the URL, and the answer comes
+    /// back to a port on loopback. Timeouts wait for the user, for up to 5 min.
+    pub fn authorization_code<F>(open: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        Self::new(Grant::Code(Some(Arc::new(move |url| Box::pin(open(url))))), None)
+    }
+
+    /// Uses and refreshes what an earlier sign-in left in the store, and never asks the user.
+    pub fn saved(store: impl TokenStore) -> Self {
+        Self::new(Grant::Code(None), None).store(store)
+    }
+
+    /// Acts as the client itself, with no user.
+    pub fn client_credentials(client: Credentials) -> Self {
+        Self::new(Grant::ClientCredentials, Some(client))
+    }
+
+    /// Trades a JWT from the workload's platform, such as a Kubernetes service account's (RFC 7523).
+    pub fn workload_identity<F>(client: Credentials, jwt: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String>> + Send + 'static,
+    {
+        Self::new(Grant::Assertion(supplier(jwt)), Some(client))
+    }
+
+    /// Trades another's access token for one on their behalf (RFC 8693). That token goes only to `issuer`.
+    pub fn token_exchange<F>(issuer: &str, client: Credentials, token: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String>> + Send + 'static,
+    {
+        Self::new(Grant::Exchange(supplier(token)), Some(client)).issuer(issuer)
+    }
+
+    /// Enterprise-managed authorization: trades the user's ID token at the company's identity
+    /// provider for a grant, and that at the server's authorization server for a token.
+    pub fn enterprise<F>(
+        client: Credentials,
+        idp_issuer: &str,
+        idp_client: Credentials,
+        id_token: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<String>> + Send + 'static,
+    {
+        Self::new(
+            Grant::Enterprise { idp_issuer: idp_issuer.into(), idp_client, id_token: supplier(id_token) },
+            Some(client),
+        )
+    }
+
+    /// Uses a client that was registered beforehand.
+    pub fn client(self, client: Credentials) -> Self {
+        Self { client: Some(client), ..self }
+    }
+
+    /// Uses this https URL as the client's id, where the authorization server takes Client ID
+    /// Metadata Documents. Elsewhere the client registers dynamically.
+    pub fn metadata_document(self, url: &str) -> Self {
+        Self { metadata_document: Some(url.into()), ..self }
+    }
+
+    /// Sets the name under which the client registers.
+    pub fn name(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Asks for this scope besides those that the server names.
+    pub fn scope(mut self, scope: &str) -> Self {
+        self.scopes.push(scope.into());
+        self
+    }
+
+    /// Talks only to the authorization server that calls itself this. The MCP server may name it
+    /// by another URL of the same origin, which helps where a provider's metadata is wrong.
+    pub fn issuer(self, issuer: &str) -> Self {
+        Self { issuer: Some(issuer.into()), ..self }
+    }
+
+    /// Binds tokens to a key (DPoP, RFC 9449). That happens anyway where the server demands it.
+    pub fn dpop(self) -> Self {
+        Self { dpop: true, ..self }
+    }
+
+    /// Takes the answer at `http://127.0.0.1:PORT/callback`, for a registration that fixes the port.
+    pub fn redirect_port(self, port: u16) -> Self {
+        Self { redirect_port: port, ..self }
+    }
+
+    /// Keeps the user's tokens and the registration here. By default they last as long as this value.
+    pub fn store(self, store: impl TokenStore) -> Self {
+        Self { store: Arc::new(store), ..self }
+    }
+
+    /// Lets the server send us to private and link-local addresses, and to plain HTTP. By default,
+    /// only the hosts of the server and of `issuer` may be private.
+    pub fn allow_private(mut self) -> Self {
+        self.web.allows_private = true;
+        self
+    }
+
+    /// Trusts the certificates in this PEM text for the authorization server, besides the system's.
+    pub fn extra_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.web.authorities.push(pem.into());
+        self
+    }
+}
+
+impl Auth for OAuth {
+    fn for_server(&self, url: &str) -> Arc<dyn Authorizer> {
+        let mut settings = self.clone();
+        let idp = if let Grant::Enterprise { idp_issuer, .. } = &self.grant { Some(&**idp_issuer) } else { None };
+        settings
+            .web
+            .named
+            .extend([Some(url), self.issuer.as_deref(), idp].into_iter().filter_map(|url| url?.parse().ok()));
+        Arc::new(Session::new(settings, url))
+    }
+}

@@ -1,0 +1,145 @@
+//! The resource server.
+
+mod claims;
+mod introspection;
+mod jwt;
+mod keys;
+mod verifier;
+
+use std::sync::Arc;
+
+use jsonwebtoken::Algorithm;
+use toolbus_core::{Error, ErrorKind, Principal, Result};
+use toolbus_http::Authenticator;
+
+use self::verifier::Verifier;
+use crate::Credentials;
+use crate::web::Web;
+
+/// Decides who calls an [`HttpServer`](toolbus_http::HttpServer), from a JWT, an opaque token or
+/// an API key. The server then publishes its resource metadata, and sends 401 and 403 challenges.
+///
+/// ```no_run
+/// # use toolbus_auth::ResourceServer;
+/// # use toolbus_core::server::Server;
+/// # use toolbus_http::HttpServer;
+/// # async fn demo() -> toolbus_core::Result<()> {
+/// let auth = ResourceServer::new("https://mcp.example.com/mcp").issuer("https://login.example.com").build()?;
+/// let endpoint = Server::new("demo", "1.0.0").build().await?;
+/// HttpServer::new(&endpoint).auth(auth).bind("0.0.0.0:8080").await?.serve().await
+/// # }
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct ResourceServer {
+    resource: String,
+    issuer: Option<String>,
+    audiences: Vec<String>,
+    jwks_url: Option<String>,
+    algorithms: Vec<String>,
+    introspection: Option<(Credentials, Option<String>)>,
+    keys: Vec<(String, Principal)>,
+    scopes: Vec<String>,
+    implied: Vec<(String, String)>,
+    tenant_claim: Option<String>,
+    web: Web,
+}
+
+impl ResourceServer {
+    /// `resource` is the URL at which clients reach the endpoint. Tokens must be meant for it.
+    pub fn new(resource: &str) -> Self {
+        // Every URL here is the operator's, or comes from the operator's provider.
+        Self { resource: resource.into(), web: Web { allows_private: true, ..Web::default() }, ..Self::default() }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    /// Accepts the JWTs of this authorization server, whose keys are found through its metadata.
+    pub fn issuer(self, issuer: &str) -> Self {
+        self.with(|server| server.issuer = Some(issuer.into()))
+    }
+
+    /// Also accepts this audience, for a provider that does not write the resource's URL there.
+    pub fn audience(self, audience: &str) -> Self {
+        self.with(|server| server.audiences.push(audience.into()))
+    }
+
+    /// Reads the keys from here, and not from where the metadata says.
+    pub fn jwks_url(self, url: &str) -> Self {
+        self.with(|server| server.jwks_url = Some(url.into()))
+    }
+
+    /// Accepts this algorithm, and then only those that are named. By default, every one with a
+    /// public key is accepted. HMAC and `none` never are.
+    pub fn algorithm(self, name: &str) -> Self {
+        self.with(|server| server.algorithms.push(name.into()))
+    }
+
+    /// Asks the issuer about tokens that are not JWTs (RFC 7662), at `url` or else where its
+    /// metadata says. An answer is kept for a minute.
+    pub fn introspection(self, client: Credentials, url: Option<&str>) -> Self {
+        self.with(|server| server.introspection = Some((client, url.map(String::from))))
+    }
+
+    /// Accepts `Authorization: Bearer KEY` as this caller. A key has at least 16 characters.
+    pub fn api_key(self, key: &str, caller: Principal) -> Self {
+        self.with(|server| server.keys.push((key.into(), caller)))
+    }
+
+    /// Demands this scope for every request, and tells clients to ask for it first.
+    pub fn scope(self, scope: &str) -> Self {
+        self.with(|server| server.scopes.push(scope.into()))
+    }
+
+    /// Gives whoever has the scope `broad` the scope `narrow` too.
+    pub fn implies(self, broad: &str, narrow: &str) -> Self {
+        self.with(|server| server.implied.push((broad.into(), narrow.into())))
+    }
+
+    /// Takes the caller's tenant from this claim.
+    pub fn tenant_claim(self, claim: &str) -> Self {
+        self.with(|server| server.tenant_claim = Some(claim.into()))
+    }
+
+    /// Trusts the certificates in this PEM text for the issuer, besides the system's.
+    pub fn extra_ca(self, pem: impl Into<Vec<u8>>) -> Self {
+        self.with(|server| server.web.authorities.push(pem.into()))
+    }
+
+    /// Checks the settings. The issuer is first contacted when a token comes.
+    pub fn build(self) -> Result<Arc<dyn Authenticator>> {
+        let fault = |message: &str| Error::new(ErrorKind::Setup, message);
+        let resource = self
+            .web
+            .vet(&self.resource)
+            .map_err(|_| fault("the resource must be the endpoint's URL, such as https://mcp.example.com/mcp"))?
+            .0;
+        // Keys that travel in the clear could be swapped on the way.
+        let strict = Web { named: vec!["http://localhost".parse()?], ..Web::default() };
+        let introspection = self.introspection.as_ref().and_then(|(_, url)| url.as_ref());
+        if [self.issuer.as_ref(), self.jwks_url.as_ref(), introspection]
+            .into_iter()
+            .flatten()
+            .any(|url| strict.vet(url).is_err())
+        {
+            return Err(fault("the issuer and its endpoints must be https URLs, or else on loopback"));
+        }
+        if self.issuer.is_none() && (self.keys.is_empty() || self.introspection.is_some() || self.jwks_url.is_some()) {
+            return Err(fault("tokens need an issuer; without one, give at least one API key"));
+        }
+        if self.keys.iter().any(|(key, _)| key.len() < 16 || !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(fault(
+                "an API key must have at least 16 characters and no space; make one with `openssl rand -hex 32`",
+            ));
+        }
+        let algorithm =
+            |name: &String| name.parse::<Algorithm>().ok().filter(|algorithm| jwt::is_asymmetric(*algorithm));
+        let algorithms: Option<Vec<_>> = self.algorithms.iter().map(algorithm).collect();
+        let algorithms = algorithms
+            .ok_or_else(|| fault("an algorithm must be one with a public key, such as RS256, PS256, ES256 or EdDSA"))?;
+        Ok(Arc::new(Verifier::new(self, &resource, algorithms)))
+    }
+}

@@ -1,0 +1,133 @@
+//! From a request's headers to its caller, and what is said to a caller who is refused.
+
+use std::num::NonZero;
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue};
+use jsonwebtoken::Algorithm;
+use lru::LruCache;
+use parking_lot::Mutex;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use toolbus_core::{BoxFuture, Error, Principal, Result};
+use toolbus_http::Authenticator;
+use url::Url;
+
+use super::introspection::Introspection;
+use super::keys::KeySet;
+use super::{ResourceServer, claims, jwt};
+use crate::{denied, jose};
+
+const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
+const MAX_TOKEN: usize = 16 << 10;
+/// How many checked tokens are remembered, and for how many seconds.
+const REMEMBERED: (NonZero<usize>, u64) = (NonZero::new(10_000).expect("it is not 0"), 60);
+
+type Fingerprint = [u8; 32];
+
+pub(super) struct Verifier {
+    settings: ResourceServer,
+    host: String,
+    metadata_url: String,
+    metadata_path: String,
+    algorithms: Vec<Algorithm>,
+    api_keys: Vec<(Fingerprint, Principal)>,
+    keys: KeySet,
+    introspection: Introspection,
+    checked: Mutex<LruCache<Fingerprint, (u64, Principal)>>,
+}
+
+impl Verifier {
+    pub fn new(mut settings: ResourceServer, resource: &Url, algorithms: Vec<Algorithm>) -> Self {
+        let api_keys = std::mem::take(&mut settings.keys).into_iter();
+        let metadata_path = format!("{WELL_KNOWN}{}", resource.path().trim_end_matches('/'));
+        Self {
+            api_keys: api_keys
+                .map(|(key, caller)| (Sha256::digest(key).into(), settings.with_implied(caller)))
+                .collect(),
+            settings,
+            host: resource.host_str().unwrap_or_default().into(),
+            metadata_url: resource.origin().ascii_serialization() + &metadata_path,
+            metadata_path,
+            algorithms,
+            keys: KeySet::default(),
+            introspection: Introspection::new(),
+            checked: Mutex::new(LruCache::sparse(REMEMBERED.0)),
+        }
+    }
+
+    async fn caller(&self, token: &str) -> Result<Principal> {
+        // Comparing digests takes the same time whatever the key's length, and every key is tried.
+        let fingerprint: Fingerprint = Sha256::digest(token).into();
+        let matching = self.api_keys.iter().filter(|(key, _)| key.ct_eq(&fingerprint).into()).fold(None, |_, key| Some(key));
+        let checked = || {
+            self.checked
+                .lock()
+                .get(&fingerprint)
+                .filter(|(until, _)| jose::now() < *until)
+                .map(|(_, caller)| caller.clone())
+        };
+        if let Some(caller) = matching.map(|(_, caller)| caller.clone()).or_else(checked) {
+            return Ok(caller);
+        }
+        let claims = match jwt::is_jwt(token) && self.settings.issuer.is_some() {
+            true => Box::pin(jwt::verify(&self.settings, &self.keys, &self.algorithms, token)).await?,
+            false => Box::pin(self.introspection.ask(&self.settings, token)).await?,
+        };
+        let until = claims::time(&claims, "exp").unwrap_or(u64::MAX).min(jose::now() + REMEMBERED.1);
+        let caller = self.settings.principal(claims, token)?;
+        self.checked.lock().put(fingerprint, (until, caller.clone()));
+        Ok(caller)
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Result<&str> {
+    let mut values = headers.get_all(AUTHORIZATION).into_iter();
+    let value = values.next().filter(|value| values.next().is_none() && value.len() <= MAX_TOKEN);
+    let token = value
+        .and_then(|value| value.to_str().ok()?.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    token.map(|(_, token)| token.trim()).ok_or_else(|| denied("there is not one `Authorization: Bearer` header"))
+}
+
+impl Authenticator for Verifier {
+    fn authenticate<'a>(&'a self, headers: &'a HeaderMap) -> BoxFuture<'a, Result<Principal>> {
+        Box::pin(async move {
+            let caller = self.caller(bearer(headers)?).await?;
+            match self.settings.scopes.iter().all(|scope| caller.has_scope(scope)) {
+                true => Ok(caller),
+                false => Err(Error::insufficient_scope(&self.settings.scopes)),
+            }
+        })
+    }
+
+    fn challenge(&self, error: Option<&str>, scope: Option<&str>) -> HeaderValue {
+        let scopes = self.settings.scopes.iter().map(String::as_str);
+        let mut scopes: Vec<_> = scopes.chain(scope.into_iter().flat_map(str::split_whitespace)).collect();
+        scopes.sort_unstable();
+        scopes.dedup();
+        let metadata = self.settings.issuer.as_ref().map(|_| self.metadata_url.clone());
+        let params =
+            [("error", error.map(String::from)), ("scope", Some(scopes.join(" "))), ("resource_metadata", metadata)];
+        let plain = |value: String| value.replace(|c: char| !matches!(c, ' '..='~') || matches!(c, '"' | '\\'), "");
+        let params = params.into_iter().filter_map(|(name, value)| {
+            Some(format!(" {name}=\"{}\"", plain(value.filter(|value| !value.is_empty())?)))
+        });
+        HeaderValue::try_from(format!("Bearer{}", Vec::from_iter(params).join(",")))
+            .expect("visible ASCII is a valid header value")
+    }
+
+    fn document(&self, path: &str) -> Option<String> {
+        let issuer = self.settings.issuer.as_ref().filter(|_| path == WELL_KNOWN || path == self.metadata_path)?;
+        let mut document = json!({ "resource": self.settings.resource, "authorization_servers": [issuer], "bearer_methods_supported": ["header"] });
+        if !self.settings.scopes.is_empty() {
+            document["scopes_supported"] = json!(self.settings.scopes);
+        }
+        Some(document.to_string())
+    }
+
+    fn host(&self) -> &str {
+        &self.host
+    }
+}

@@ -1,0 +1,72 @@
+//! `toolbus login`.
+
+use std::path::PathBuf;
+
+use toolbus::auth::{Credentials, FileStore, OAuth};
+use toolbus::client::Client;
+use toolbus::transport::Http;
+use toolbus::{Error, ErrorKind, Result};
+
+use crate::say;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  toolbus login https://orders.example.com/mcp --scope orders:write
+
+The token is saved in TOOLBUS_TOKENS, or else in ~/.local/state/toolbus/tokens. An upstream with
+auth = { grant = \"login\" } uses and refreshes it.")]
+pub(crate) struct Login {
+    /// The MCP server's URL
+    url: String,
+    /// Ask for this scope besides those that the server names
+    #[arg(long)]
+    scope: Vec<String>,
+    /// A client that is already registered; its secret, if any, is read from TOOLBUS_CLIENT_SECRET
+    #[arg(long, value_name = "ID")]
+    client_id: Option<String>,
+    /// Take the answer at http://127.0.0.1:PORT/callback [default: any free port]
+    #[arg(long, default_value = "0", hide_default_value = true)]
+    port: u16,
+    /// Accept only the authorization server that calls itself this
+    #[arg(long, value_name = "URL")]
+    issuer: Option<String>,
+    /// Let the server send us to private addresses
+    #[arg(long)]
+    allow_private: bool,
+    /// A PEM file of certificates to trust besides the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+impl Login {
+    pub async fn run(self) -> Result<()> {
+        let mut oauth = OAuth::browser().store(FileStore::for_user()?).redirect_port(self.port);
+        oauth = self.scope.iter().fold(oauth, |oauth, scope| oauth.scope(scope));
+        oauth = self.issuer.as_deref().into_iter().fold(oauth, OAuth::issuer);
+        oauth = if self.allow_private { oauth.allow_private() } else { oauth };
+        if let Some(id) = &self.client_id {
+            let secret = std::env::var("TOOLBUS_CLIENT_SECRET");
+            oauth = oauth.client(secret.map_or(Credentials::public(id), |secret| Credentials::secret(id, &secret)));
+        }
+        let mut http = Http::new(&self.url);
+        if let Some(path) = &self.ca {
+            let pem = std::fs::read(path)
+                .map_err(|error| Error::from(error).context(format!("cannot read {}", path.display())))?;
+            (oauth, http) = (oauth.extra_ca(pem.clone()), http.extra_ca(pem));
+        }
+        match list(http.clone()).await {
+            Ok(_) => say("The server lists its tools without a sign-in, so nothing was saved.\n"),
+            Err(error) if error.kind() != ErrorKind::Unauthorized => return Err(error),
+            Err(_) => say(&format!("Signed in. The server lists {} tools.\n", list(http.auth(oauth)).await?)),
+        }
+        Ok(())
+    }
+}
+
+/// Some servers ask for a token only after the handshake.
+async fn list(http: Http) -> Result<usize> {
+    let client = Client::builder("toolbus", env!("CARGO_PKG_VERSION")).connect(http).await?;
+    let tools = if client.server().capabilities.tools.is_some() { client.list_tools().await } else { Ok(Vec::new()) };
+    client.close().await;
+    Ok(tools?.len())
+}

@@ -1,0 +1,92 @@
+//! The gateway as a resource server, and as the client of protected upstreams.
+
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::issuer::Issuer;
+use super::*;
+
+#[tokio::test]
+async fn each_caller_reaches_the_upstream_as_themselves_and_gets_their_own_catalog() {
+    for era in ERAS {
+        let issuer = Issuer::start().await;
+        let upstream = guarded(|auth| auth.issuer(&issuer.url)).await;
+        let rig = gateway_at_known_url(&format!(
+            "auth = {{ resource = \"URL\", issuer = {0:?} }}\n{1}versions = \"{era}\"\nlists_by_caller = true
+            auth = {{ grant = \"token_exchange\", issuer = {0:?}, client_id = \"gateway\", client_secret = \"secret\" }}",
+            issuer.url,
+            by_url("up", &upstream),
+        ))
+        .await;
+        for (name, sees_private) in [("ada", true), ("bob", false), ("ada", true)] {
+            let token = issuer.token(&rig.url, json!({ "sub": name }));
+            let client = client(era).connect(bearing(&rig.url, &token)).await.unwrap();
+            assert_eq!(tool_names(&client).await.contains(&"up__private".into()), sees_private);
+            assert_eq!(call(&client, "up__whoami", json!({})).await, name);
+            assert_eq!(client.call_tool("up__private", ()).await.is_ok(), sees_private);
+        }
+        assert_eq!(issuer.count("token-exchange"), 2);
+    }
+}
+
+#[tokio::test]
+async fn scopes_and_claims_come_from_the_config() {
+    let issuer = Issuer::start().await;
+    let upstream = guarded(|auth| auth.issuer(&issuer.url)).await;
+    let rig = gateway_at_known_url(&format!(
+        "auth = {{ resource = \"URL\", issuer = {:?}, keys.robot = {{ key = \"0123456789abcdef\" }} }}\n{}
+        auth = {{ grant = \"client_credentials\", client_id = \"gateway\", client_secret = \"secret\" }}
+        claims = {{ groups = \"staff\" }}\n[tools.\"up/write\"]\nscopes = [\"edit\"]",
+        issuer.url,
+        by_url("up", &upstream),
+    ))
+    .await;
+    let staff = |scope: &str| issuer.token(&rig.url, json!({ "groups": ["staff"], "scope": scope }));
+    for era in ERAS {
+        let robot = client(era).connect(bearing(&rig.url, "0123456789abcdef")).await.unwrap();
+        assert_eq!(tool_names(&robot).await, [""; 0]);
+        says(robot.call_tool("up__whoami", ()).await.unwrap_err(), &["there is no tool named"]);
+        let editor = client(era).connect(bearing(&rig.url, &staff("edit"))).await.unwrap();
+        assert_eq!(call(&editor, "up__whoami", json!({})).await, "service");
+        assert_eq!(call(&editor, "up__write", json!({})).await, "written");
+    }
+    let reply = raw_call(&rig.url, "up__write", &staff("")).send().await;
+    assert_eq!(reply.status, 403);
+    says(reply.headers["www-authenticate"].to_str().unwrap(), &["scope=\"edit\""]);
+}
+
+#[tokio::test]
+async fn login_prints_the_url_and_the_gateway_uses_the_saved_token() {
+    let (issuer, dir) = (Issuer::start().await, tempfile::tempdir().unwrap());
+    let upstream = guarded(|auth| auth.issuer(&issuer.url)).await;
+    let mut command = tokio::process::Command::new(GATEWAY);
+    command.args(["login", &upstream]).env("TOOLBUS_TOKENS", dir.path()).env("BROWSER", "true");
+    let mut login = command.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let (mut lines, mut printed) = (BufReader::new(login.stderr.take().unwrap()).lines(), String::new());
+    while let Some(line) = soon(lines.next_line()).await.unwrap() {
+        if line.trim().starts_with(&issuer.url) {
+            browse(line.trim().into()).await.unwrap();
+        }
+        printed += &line;
+    }
+    says(printed, &["Signed in. The server lists 3 tools."]);
+    let rig =
+        gateway(&format!("{}auth = {{ grant = \"login\", tokens = {:?} }}", by_url("up", &upstream), dir.path())).await;
+    let client = rig.connect(MODERN).await;
+    assert_eq!(call(&client, "up__whoami", json!({})).await, "ada");
+}
+
+#[tokio::test]
+async fn the_gateway_terminates_tls() {
+    let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let (_dir, both) = file("both.pem", &(made.cert.pem() + &made.signing_key.serialize_pem()));
+    let upstream = serve(tools()).await;
+    let rig =
+        gateway(&format!("tls = {{ certificate = {both:?}, key = {both:?} }}\n{}", by_url("up", &upstream.url))).await;
+    assert!(rig.url.starts_with("https://"));
+    for era in ERAS {
+        let client = client(era).connect(Http::new(&rig.url).extra_ca(made.cert.pem())).await.unwrap();
+        assert_eq!(tool_names(&client).await, ["up__whoami", "up__write"]);
+    }
+}
