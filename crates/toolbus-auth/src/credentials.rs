@@ -67,6 +67,10 @@ impl Credentials {
         Ok(Self { proof: Proof::Key(Box::new(header), key), ..Self::public(id) })
     }
 
+    pub(crate) fn shared_secret(&self) -> Option<&str> {
+        if let Proof::Secret(secret) = &self.proof { Some(secret) } else { None }
+    }
+
     /// Adds the proof to a request.
     pub(crate) fn present(&self, provider: &Provider, headers: &mut HeaderMap, form: &mut Form) -> Result<()> {
         let methods = &provider.token_endpoint_auth_methods_supported;

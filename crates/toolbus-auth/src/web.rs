@@ -18,6 +18,10 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 pub(crate) struct Web {
     pub authorities: Vec<Vec<u8>>,
     pub allows_private: bool,
+    /// Whether every URL comes from the operator's own provider, and so may be private.
+    pub is_own: bool,
+    /// An empty one stands for none. Without any, the environment decides.
+    pub proxy: Option<String>,
     /// The URLs that the user named. Their hosts may be anywhere.
     pub named: Vec<Url>,
 }
@@ -37,7 +41,7 @@ impl Web {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| denied(format!("{} is not an HTTP URL", quoted(text))))?;
         let is_named = |named: &Url| named.host() == url.host() || (is_loopback(named) && is_loopback(&url));
-        let is_trusted = self.allows_private || self.named.iter().any(is_named);
+        let is_trusted = self.allows_private || self.is_own || self.named.iter().any(is_named);
         if url.scheme() == "http" && !self.allows_private && !(is_trusted && is_loopback(&url)) {
             let origin = url.origin().ascii_serialization();
             return Err(denied(format!("{origin} is not HTTPS; if that is meant, allow it with `allow_private`")));
@@ -55,6 +59,11 @@ impl Web {
         let (url, is_trusted) = self.vet(url)?;
         let http = self.authorities.iter().cloned().fold(Http::new(url.as_str()), Http::extra_ca);
         let http = if is_trusted { http } else { http.public_only() };
+        let http = match self.proxy.as_deref() {
+            None => http,
+            Some("") => http.no_proxy(),
+            Some(proxy) => http.proxy(proxy),
+        };
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         let late = || Error::msg(format!("{} did not answer within {TIMEOUT:?}", url.origin().ascii_serialization()));
         let response =
@@ -124,5 +133,8 @@ mod tests {
         ] {
             assert_eq!(web(named).vet(supplied).ok().map(|(_, is_trusted)| is_trusted), expected, "{supplied}");
         }
+        let own = Web { is_own: true, ..Web::default() };
+        let fits = ["https://10.0.0.1", "http://localhost", "http://login.example"].map(|url| own.vet(url).is_ok());
+        assert_eq!(fits, [true, true, false]);
     }
 }

@@ -40,12 +40,16 @@ pub(crate) struct Login {
 
 impl Login {
     pub async fn run(self) -> Result<()> {
-        let mut oauth = OAuth::browser().store(FileStore::for_user()?).redirect_port(self.port);
+        let mut oauth = OAuth::browser().anew().store(FileStore::for_user()?).redirect_port(self.port);
         oauth = self.scope.iter().fold(oauth, |oauth, scope| oauth.scope(scope));
         oauth = self.issuer.as_deref().into_iter().fold(oauth, OAuth::issuer);
         oauth = if self.allow_private { oauth.allow_private() } else { oauth };
         if let Some(id) = &self.client_id {
             let secret = std::env::var("TOOLBUS_CLIENT_SECRET");
+            if secret.is_ok() && self.issuer.is_none() {
+                let message = "with TOOLBUS_CLIENT_SECRET, give --issuer too, so that the server cannot choose who gets the secret";
+                return Err(Error::new(ErrorKind::Setup, message));
+            }
             oauth = oauth.client(secret.map_or(Credentials::public(id), |secret| Credentials::secret(id, &secret)));
         }
         let mut http = Http::new(&self.url);
@@ -54,11 +58,14 @@ impl Login {
                 .map_err(|error| Error::from(error).context(format!("cannot read {}", path.display())))?;
             (oauth, http) = (oauth.extra_ca(pem.clone()), http.extra_ca(pem));
         }
-        match list(http.clone()).await {
-            Ok(_) => say("The server lists its tools without a sign-in, so nothing was saved.\n"),
+        let tools = match list(http.clone()).await {
+            Ok(_) => list(http.auth(oauth.eager())).await.map_err(|error| {
+                error.context("the server lists its tools without a sign-in, and signing in anyway failed")
+            })?,
             Err(error) if error.kind() != ErrorKind::Unauthorized => return Err(error),
-            Err(_) => say(&format!("Signed in. The server lists {} tools.\n", list(http.auth(oauth)).await?)),
-        }
+            Err(_) => list(http.auth(oauth)).await?,
+        };
+        say(&format!("Signed in. The server lists {tools} tools.\n"));
         Ok(())
     }
 }

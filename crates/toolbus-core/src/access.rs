@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use toolbus_protocol::Payload;
+
 use crate::{Error, ErrorKind, Principal, Result};
 
 type Predicate = Arc<dyn Fn(&Principal) -> bool + Send + Sync>;
@@ -45,6 +47,18 @@ impl Access {
     /// Whether anyone may not see the item.
     pub fn hides(&self) -> bool {
         !self.predicates.is_empty()
+    }
+
+    /// The scopes that are demanded.
+    pub fn scopes(&self) -> &[String] {
+        &self.scopes
+    }
+
+    /// Keeps a result out of shared caches, unless anyone may have it.
+    pub fn restrict_cache(&self, result: &mut Payload) {
+        if (self.hides() || !self.scopes.is_empty()) && result.fields.get("cacheScope").is_some() {
+            result.fields.set("cacheScope", "private");
+        }
     }
 
     /// Whether the item exists for this caller.

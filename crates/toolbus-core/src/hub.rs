@@ -102,10 +102,12 @@ impl Change {
 #[derive(Default)]
 pub struct Hub(Mutex<Listeners>);
 
+type MayHear = Box<dyn Fn(&Change) -> bool + Send>;
+
 #[derive(Default)]
 struct Listeners {
     next: u64,
-    all: HashMap<u64, (HashSet<Change>, Sink)>,
+    all: HashMap<u64, (HashSet<Change>, Sink, MayHear)>,
 }
 
 impl Hub {
@@ -119,8 +121,8 @@ impl Hub {
         }
         let listeners = self.0.lock();
         let interested =
-            listeners.all.values().filter(|(wanted, _)| covering.iter().any(|change| wanted.contains(change)));
-        interested.for_each(|(_, sink)| change.send_to(sink));
+            listeners.all.values().filter(|(wanted, ..)| covering.iter().any(|change| wanted.contains(change)));
+        interested.filter(|(.., may_hear)| may_hear(change)).for_each(|(_, sink, _)| change.send_to(sink));
     }
 
     /// Serves a subscription: acknowledges `granted` at once, and then reports those changes
@@ -130,6 +132,16 @@ impl Hub {
         granted: &SubscriptionFilter,
         sink: &Sink,
     ) -> Result<impl Future<Output = Infallible> + use<'a>> {
+        self.listen_if(granted, sink, Box::new(|_| true))
+    }
+
+    /// Watching a folder covers all that is below it, so access is checked for each change.
+    pub(crate) fn listen_if<'a>(
+        &'a self,
+        granted: &SubscriptionFilter,
+        sink: &Sink,
+        may_hear: MayHear,
+    ) -> Result<impl Future<Output = Infallible> + use<'a>> {
         let params = Payload::encode(&ListenParams::new(granted.clone()))?;
         let wanted = Change::all_in(granted).collect();
         // Under the lock, no change can come before the acknowledgement or be missed after it.
@@ -137,7 +149,7 @@ impl Hub {
         sink.offer(Message::Notification { method: Method::Acknowledged, params });
         listeners.next += 1;
         let id = listeners.next;
-        listeners.all.insert(id, (wanted, sink.clone()));
+        listeners.all.insert(id, (wanted, sink.clone(), may_hear));
         let entry = Entry(self, id);
         Ok(async move {
             let _entry = entry;

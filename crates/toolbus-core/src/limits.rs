@@ -29,6 +29,8 @@ pub struct Limits {
     pub max_subscriptions: usize,
     /// Calls on one connection to a legacy server that wait for a caller's answer. 1,024.
     pub max_parked: usize,
+    /// The percentage of the sessions, subscriptions and parked calls that one tenant may have. 50.
+    pub tenant_share: usize,
     /// Pages read of one list. 1,000.
     pub max_pages: usize,
     /// Items on one page of a list that we serve. 1,000, since some hosts read only one page.
@@ -52,6 +54,7 @@ impl Default for Limits {
             max_sessions: 10_000,
             max_subscriptions: 20_000,
             max_parked: 1024,
+            tenant_share: 50,
             max_pages: 1000,
             page_size: 1000,
             session_timeout: Duration::from_secs(30 * 60),
@@ -63,7 +66,7 @@ impl Default for Limits {
 
 impl Limits {
     /// The refusal of one more of `what`, of which `setting` allows `limit`.
-    pub fn reached(what: &str, limit: usize, setting: &str) -> Error {
+    pub(crate) fn reached(what: &str, limit: usize, setting: &str) -> Error {
         let message = format!("there are already {limit} {what}; try again later, or raise `{setting}`");
         Error::new(ErrorKind::Limit, message)
     }

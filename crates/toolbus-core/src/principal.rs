@@ -5,7 +5,6 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use serde_json::Value;
 use toolbus_protocol::types::Map;
 
 /// A verified caller.
@@ -28,7 +27,7 @@ struct Inner {
     subject: String,
     tenant: Option<String>,
     scopes: BTreeSet<String>,
-    claims: Map,
+    claims: Arc<Map>,
     token: Option<String>,
 }
 
@@ -64,7 +63,7 @@ impl Principal {
     /// Sets the claims of the caller's token.
     #[must_use]
     pub fn with_claims(self, claims: Map) -> Self {
-        self.with(|caller| caller.claims = claims)
+        self.with(|caller| caller.claims = claims.into())
     }
 
     /// Keeps the caller's access token, for a token exchange.
@@ -93,14 +92,20 @@ impl Principal {
         self.0.scopes.contains(scope)
     }
 
-    /// A claim of the caller's token.
-    pub fn claim(&self, name: &str) -> Option<&Value> {
-        self.0.claims.get(name)
+    /// The caller's scopes, sorted.
+    pub fn scopes(&self) -> impl Iterator<Item = &str> {
+        self.0.scopes.iter().map(String::as_str)
+    }
+
+    /// The claims of the caller's token.
+    pub fn claims(&self) -> &Map {
+        &self.0.claims
     }
 
     /// Whether a claim is this string, or a list that holds it.
     pub fn has_claim(&self, name: &str, value: &str) -> bool {
-        self.claim(name)
+        self.claims()
+            .get(name)
             .is_some_and(|own| own == value || own.as_array().is_some_and(|all| all.iter().any(|one| one == value)))
     }
 

@@ -122,6 +122,7 @@ impl Router {
                 true => (original != uri).then(|| uri.clone()),
                 false => uris.outward(index, part),
             });
+            self.catalog.upstreams[index].config.access.restrict_cache(&mut result);
             Ok(result)
         };
         measure.end(reading.await)

@@ -110,7 +110,8 @@ pub mod toolkit {
     pub use toolbus_core::mirror::ParamHeaders;
     pub use toolbus_core::transport::{Driver, Inbox, Wire};
     pub use toolbus_core::{
-        Access, Backoff, Binding, Call, Contract, Event, Hub, Outbound, Pages, Sealer, Sink, UriTemplate, outcome_name,
+        Access, Backoff, Binding, Call, Contract, Event, Hub, Outbound, Pages, Place, Quota, Sealer, Sink, UriTemplate,
+        outcome_name,
     };
     pub use toolbus_protocol::{Malformed, Message, Packet, RequestId, RpcError, meta};
 }

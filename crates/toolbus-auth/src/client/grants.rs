@@ -143,6 +143,8 @@ async fn client_and_listener(settings: &OAuth, provider: &Provider) -> Result<(C
         .await?
         .registration
         .filter(|kept| preset.is_none() && !kept.is_expired());
+    // The provider may have deleted it. Other saved tokens still need one that has a secret.
+    let kept = kept.filter(|kept| !settings.anew || kept.credentials().shared_secret().is_some());
     if let Some(kept) = kept.filter(|kept| [0, kept.redirect_port].contains(&settings.redirect_port))
         && let Ok(listener) = bind(kept.redirect_port).await
     {

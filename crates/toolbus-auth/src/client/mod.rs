@@ -46,6 +46,8 @@ pub struct OAuth {
     scopes: Vec<String>,
     issuer: Option<String>,
     dpop: bool,
+    anew: bool,
+    eager: bool,
     redirect_port: u16,
     store: Arc<dyn TokenStore>,
     web: Web,
@@ -76,7 +78,20 @@ impl OAuth {
     fn new(grant: Grant, client: Option<Credentials>) -> Self {
         let (name, store) = ("toolbus".into(), Arc::new(store::MemoryStore::default()));
         let (metadata_document, scopes, issuer, web) = Default::default();
-        Self { grant, client, metadata_document, name, scopes, issuer, dpop: false, redirect_port: 0, store, web }
+        Self {
+            grant,
+            client,
+            metadata_document,
+            name,
+            scopes,
+            issuer,
+            dpop: false,
+            anew: false,
+            eager: false,
+            redirect_port: 0,
+            store,
+            web,
+        }
     }
 
     /// Signs the user in through their browser. The URL is also printed to stderr.
@@ -136,7 +151,8 @@ impl OAuth {
         )
     }
 
-    /// Uses a client that was registered beforehand.
+    /// Uses a client that was registered beforehand. With a secret, set [`OAuth::issuer`] too, so
+    /// that the server cannot choose who gets it.
     pub fn client(self, client: Credentials) -> Self {
         Self { client: Some(client), ..self }
     }
@@ -177,6 +193,23 @@ impl OAuth {
     /// Keeps the user's tokens and the registration here. By default they last as long as this value.
     pub fn store(self, store: impl TokenStore) -> Self {
         Self { store: Arc::new(store), ..self }
+    }
+
+    /// Signs in again even if the store has a token, as a user does to change their account.
+    pub fn anew(self) -> Self {
+        Self { anew: true, ..self }
+    }
+
+    /// Gets a token before the first request, for a server that asks for one only on some calls.
+    pub fn eager(self) -> Self {
+        Self { eager: true, ..self }
+    }
+
+    /// Reaches the authorization server through this proxy, or with `""` through none. By default
+    /// the environment decides.
+    pub fn proxy(mut self, url: &str) -> Self {
+        self.web.proxy = Some(url.into());
+        self
     }
 
     /// Lets the server send us to private and link-local addresses, and to plain HTTP. By default,

@@ -120,7 +120,7 @@ impl Shared {
         }
         scopes.extend(self.settings.scopes.iter().cloned());
         let needs_scope = matches!(reason, Reason::NeedsScope(_));
-        if matches!(self.settings.grant, Grant::Code(_)) {
+        if matches!(self.settings.grant, Grant::Code(_)) && !(self.settings.anew && held.is_none()) {
             let may_refresh =
                 !needs_scope && !matches!((&reason, source), (Reason::Rejected(_, true), Some(Source::Refresh)));
             let needed = if needs_scope { scopes.clone() } else { self.settings.scopes.iter().cloned().collect() };
@@ -196,6 +196,9 @@ impl Authorizer for Session {
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let current = || self.0.held.lock().as_ref().map(|held| held.token.clone());
+            if self.0.settings.eager && current().is_none() {
+                self.renew(None, Reason::Rejected(Challenge::default(), false)).await?;
+            }
             if let Some(due) = current().filter(|token| token.is_due()) {
                 match self.renew(Some(due.authorization()), Reason::Due).await {
                     Ok(true) => {}

@@ -68,7 +68,8 @@ pub(super) async fn request(
                     ["assertion", "code", "secret", "token", "verifier"].iter().any(|end| name.ends_with(end))
                 };
                 // The words are cut short, so the start of a secret is enough to drop them.
-                if form.iter().any(|(name, value)| is_secret(name) && said.contains(value.get(..12).unwrap_or(value))) {
+                let secrets = form.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| &**value);
+                if secrets.chain(client.shared_secret()).any(|value| said.contains(value.get(..12).unwrap_or(value))) {
                     said = format!("{} {}", response.status(), quoted(&code));
                 }
                 return Err(

@@ -7,7 +7,7 @@ use super::ResourceServer;
 use crate::{denied, jose, quoted};
 
 /// How far the provider's clock may differ from ours, in seconds.
-const LEEWAY: u64 = 5;
+pub(super) const LEEWAY: u64 = 5;
 
 pub(super) type Claims = Map<String, Value>;
 

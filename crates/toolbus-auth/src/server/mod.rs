@@ -48,8 +48,7 @@ pub struct ResourceServer {
 impl ResourceServer {
     /// `resource` is the URL at which clients reach the endpoint. Tokens must be meant for it.
     pub fn new(resource: &str) -> Self {
-        // Every URL here is the operator's, or comes from the operator's provider.
-        Self { resource: resource.into(), web: Web { allows_private: true, ..Web::default() }, ..Self::default() }
+        Self { resource: resource.into(), web: Web { is_own: true, ..Web::default() }, ..Self::default() }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
@@ -112,18 +111,17 @@ impl ResourceServer {
     /// Checks the settings. The issuer is first contacted when a token comes.
     pub fn build(self) -> Result<Arc<dyn Authenticator>> {
         let fault = |message: &str| Error::new(ErrorKind::Setup, message);
-        let resource = self
-            .web
+        let resource = Web { allows_private: true, ..Web::default() }
             .vet(&self.resource)
             .map_err(|_| fault("the resource must be the endpoint's URL, such as https://mcp.example.com/mcp"))?
             .0;
         // Keys that travel in the clear could be swapped on the way.
-        let strict = Web { named: vec!["http://localhost".parse()?], ..Web::default() };
+
         let introspection = self.introspection.as_ref().and_then(|(_, url)| url.as_ref());
         if [self.issuer.as_ref(), self.jwks_url.as_ref(), introspection]
             .into_iter()
             .flatten()
-            .any(|url| strict.vet(url).is_err())
+            .any(|url| self.web.vet(url).is_err())
         {
             return Err(fault("the issuer and its endpoints must be https URLs, or else on loopback"));
         }

@@ -1,6 +1,7 @@
 //! From a request's headers to its caller, and what is said to a caller who is refused.
 
 use std::num::NonZero;
+use std::time::Duration;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
@@ -60,7 +61,8 @@ impl Verifier {
     async fn caller(&self, token: &str) -> Result<Principal> {
         // Comparing digests takes the same time whatever the key's length, and every key is tried.
         let fingerprint: Fingerprint = Sha256::digest(token).into();
-        let matching = self.api_keys.iter().filter(|(key, _)| key.ct_eq(&fingerprint).into()).fold(None, |_, key| Some(key));
+        let matching =
+            self.api_keys.iter().filter(|(key, _)| key.ct_eq(&fingerprint).into()).fold(None, |_, key| Some(key));
         let checked = || {
             self.checked
                 .lock()
@@ -92,14 +94,23 @@ fn bearer(headers: &HeaderMap) -> Result<&str> {
 }
 
 impl Authenticator for Verifier {
-    fn authenticate<'a>(&'a self, headers: &'a HeaderMap) -> BoxFuture<'a, Result<Principal>> {
+    fn authenticate<'a>(&'a self, headers: &'a HeaderMap) -> BoxFuture<'a, Result<Option<Principal>>> {
         Box::pin(async move {
             let caller = self.caller(bearer(headers)?).await?;
             match self.settings.scopes.iter().all(|scope| caller.has_scope(scope)) {
-                true => Ok(caller),
+                true => Ok(Some(caller)),
                 false => Err(Error::insufficient_scope(&self.settings.scopes)),
             }
         })
+    }
+
+    fn lapsed(&self, _: &HeaderMap, caller: Option<&Principal>) -> BoxFuture<'static, ()> {
+        let Some(expiry) = caller.and_then(|caller| claims::time(caller.claims(), "exp")) else {
+            return Box::pin(std::future::pending());
+        };
+        Box::pin(tokio::time::sleep(Duration::from_secs(
+            expiry.saturating_add(claims::LEEWAY).saturating_sub(jose::now()),
+        )))
     }
 
     fn challenge(&self, error: Option<&str>, scope: Option<&str>) -> HeaderValue {

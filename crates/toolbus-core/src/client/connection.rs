@@ -7,7 +7,7 @@ use arc_swap::ArcSwapOption;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use toolbus_protocol::{Payload, Revision};
+use toolbus_protocol::{Method, Payload, Revision};
 use tracing::Instrument;
 
 use super::Settings;
@@ -77,6 +77,15 @@ impl Connection {
     /// Opens the connection now, unless it is open. Otherwise its first call does.
     pub async fn open(&self) -> Result<()> {
         self.link().await.map(drop)
+    }
+
+    /// Asks the server for a sign of life, in the way of its era. An error that it sends is one.
+    pub async fn probe(&self) -> Result<()> {
+        let method = if self.link().await?.legacy.is_some() { Method::Ping } else { Method::Discover };
+        match self.call(Request::new(method, Payload::default(), Context::default())).await {
+            Err(error) if error.remote_code().is_none() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// The revision that was last agreed.

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use toolbus_protocol::types::Implementation;
 use toolbus_protocol::{Json, Object, RequestId, Revision, Versions};
 
 use crate::context::Arrival;
 use crate::filters::Inbound;
-use crate::{Handler, Limits, Request, Result, Shutdown};
+use crate::{Context, Handler, Limits, Place, Quota, Request, Result, Shutdown};
 
 /// A handler that is ready to be served over any transport, in every allowed revision.
 ///
@@ -30,7 +29,7 @@ struct Inner {
     identity: Json,
     versions: Versions,
     limits: Limits,
-    subscriptions: Arc<Semaphore>,
+    subscriptions: Quota,
     shutdown: Shutdown,
     trusts_tenant: bool,
 }
@@ -63,7 +62,8 @@ impl Endpoint {
     ) -> Self {
         let handler = Arc::new(Inbound(handler));
         let identity = Object::new().with("name", &*info.name).with("version", &*info.version).into();
-        let subscriptions = Arc::new(Semaphore::new(limits.max_subscriptions.min(Semaphore::MAX_PERMITS)));
+        let subscriptions =
+            Quota::new("subscriptions", "max_subscriptions", limits.max_subscriptions, limits.tenant_share);
         Self(Arc::new(Inner {
             handler,
             identity,
@@ -109,8 +109,7 @@ impl Endpoint {
     }
 
     /// Takes one of the `max_subscriptions` places.
-    pub(crate) fn subscription(&self) -> Result<OwnedSemaphorePermit> {
-        let permit = self.0.subscriptions.clone().try_acquire_owned();
-        permit.map_err(|_| Limits::reached("subscriptions", self.limits().max_subscriptions, "max_subscriptions"))
+    pub(crate) fn subscription(&self, context: &Context) -> Result<Place> {
+        self.0.subscriptions.take(context.snapshot.tenant())
     }
 }

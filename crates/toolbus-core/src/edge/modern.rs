@@ -72,7 +72,7 @@ impl Endpoint {
         self.receive(&mut request, revision, &id)?;
         let reply = Reply::to(id, &mut request, revision, conclude);
         let subscription = match request.method {
-            Method::Listen => Some((self.subscription()?, closing.clone())),
+            Method::Listen => Some((self.subscription(&request.context)?, closing.clone())),
             _ => None,
         };
         let (endpoint, sink) = (self.clone(), request.context.sink.clone());

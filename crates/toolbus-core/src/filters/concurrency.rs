@@ -1,11 +1,10 @@
 //! A cap on the calls that run at once.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use toolbus_protocol::{Method, Payload};
 
-use crate::{BoxFuture, Error, Filter, Next, Request, Result};
+use crate::{BoxFuture, Error, Filter, Next, Quota, Request, Result};
 
 /// Refuses a request at once while too many are running, with the hint to try again in a second.
 /// Subscriptions do not count.
@@ -16,28 +15,22 @@ use crate::{BoxFuture, Error, Filter, Next, Request, Result};
 /// let server = Server::new("demo", "1.0.0").filter_method(Method::CallTool, Concurrency::new(8));
 /// ```
 #[derive(Debug)]
-pub struct Concurrency {
-    limit: usize,
-    running: AtomicUsize,
-}
-
-struct Place<'a>(&'a AtomicUsize);
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
+pub struct Concurrency(Quota);
 
 impl Concurrency {
     /// Allows this many requests at once.
     pub fn new(limit: usize) -> Self {
-        Self { limit, running: AtomicUsize::new(0) }
+        Self::shared_by_tenants(limit, 100)
+    }
+
+    /// Allows this many requests at once, of which at most `percent` are one tenant's.
+    pub fn shared_by_tenants(limit: usize, percent: usize) -> Self {
+        Self(Quota::new("running calls", "max_concurrent", limit, percent))
     }
 
     /// How many are running.
     pub fn running(&self) -> usize {
-        self.running.load(Ordering::Relaxed)
+        self.0.taken()
     }
 }
 
@@ -47,11 +40,8 @@ impl Filter for Concurrency {
             if request.method == Method::Listen {
                 return next.run(request).await;
             }
-            let (before, _place) = (self.running.fetch_add(1, Ordering::Relaxed), Place(&self.running));
-            if before >= self.limit {
-                let why = format!("{} calls are already running, which is the limit (`max_concurrent`)", self.limit);
-                return Err(Error::overloaded(&why, Duration::from_secs(1)));
-            }
+            let place = self.0.take(request.context.snapshot.tenant());
+            let _place = place.map_err(|error| Error::overloaded(&error.to_string(), Duration::from_secs(1)))?;
             next.run(request).await
         })
     }

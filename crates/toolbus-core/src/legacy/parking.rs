@@ -14,7 +14,7 @@ use toolbus_protocol::{Json, Method, Object, Payload, Revision, meta};
 use super::Question;
 use crate::client::Line;
 use crate::seal::{random, stale};
-use crate::{Call, Error, Event, Limits, Request, Result, Sealer, Sink};
+use crate::{Call, Error, Event, Limits, Place, Quota, Request, Result, Sealer, Sink};
 
 /// The most questions that one call may have open at once.
 const OPEN_QUESTIONS: usize = 32;
@@ -32,10 +32,10 @@ struct Live {
 type Ticket = [u8; 16];
 
 pub(super) struct Parking {
-    parked: Arc<Mutex<HashMap<Ticket, (Live, DropGuard)>>>,
+    parked: Arc<Mutex<HashMap<Ticket, (Live, DropGuard, Place)>>>,
     /// Its key dies with the session, as the calls do.
     sealer: Sealer,
-    limit: usize,
+    quota: Quota,
     timeout: Duration,
 }
 
@@ -44,7 +44,7 @@ impl Parking {
         Self {
             parked: Arc::default(),
             sealer: Sealer::random(),
-            limit: limits.max_parked,
+            quota: Quota::new("calls waiting for an answer", "max_parked", limits.max_parked, limits.tenant_share),
             timeout: limits.input_timeout,
         }
     }
@@ -68,7 +68,7 @@ impl Parking {
     pub async fn resume(&self, retry: &Request, token: &str, answers: &Object) -> Result<Payload> {
         let ticket = self.sealer.open(&Sealer::binding(retry), token)?;
         let parked = Ticket::try_from(ticket).ok().and_then(|ticket| self.parked.lock().remove(&ticket));
-        let (mut live, _) = parked.ok_or_else(|| stale("was already used, or its call was cancelled"))?;
+        let (mut live, ..) = parked.ok_or_else(|| stale("was already used, or its call was cancelled"))?;
         for (key, question) in std::mem::take(&mut live.open) {
             match answers.get(&key) {
                 _ if question.withdrawn.is_cancelled() => {}
@@ -109,15 +109,12 @@ impl Parking {
         let (ticket, resumed) = (random(), CancellationToken::new());
         let withdrawals: Vec<_> =
             live.open.iter().map(|(_, question)| question.withdrawn.clone().cancelled_owned()).collect();
-        {
-            let mut parked = self.parked.lock();
-            if parked.len() >= self.limit {
-                // The call has begun, which `Limit` would deny.
-                return Err(Limits::reached("calls waiting for an answer", self.limit, "max_parked")
-                    .with_kind(crate::ErrorKind::Cancelled));
-            }
-            parked.insert(ticket, (live, resumed.clone().drop_guard()));
-        }
+        // The call has begun, which `Limit` would deny.
+        let place = self
+            .quota
+            .take(request.context.snapshot.tenant())
+            .map_err(|error| error.with_kind(crate::ErrorKind::Cancelled))?;
+        self.parked.lock().insert(ticket, (live, resumed.clone().drop_guard(), place));
         let (parked, round, timeout) = (Arc::downgrade(&self.parked), request.context.sink.clone(), self.timeout);
         tokio::spawn(resumed.run_until_cancelled_owned(async move {
             let hurrying = async {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::OwnedSemaphorePermit;
+
 use tokio_util::sync::{CancellationToken, DropGuard};
 use toolbus_protocol::legacy::{InitializeParams, SetLevelParams};
 use toolbus_protocol::types::{ListenParams, LogLevel, SubscriptionFilter};
@@ -13,7 +13,7 @@ use toolbus_protocol::{Json, Malformed, Message, Method, Object, Payload, Reques
 use super::asking::Asking;
 use super::downgrade;
 use crate::edge::{Endpoint, Exchange, Reply};
-use crate::{Call, Context, Error, ErrorKind, Event, Request, Result, Sink, rounds};
+use crate::{Call, Context, Error, ErrorKind, Event, Place, Request, Result, Sink, rounds};
 
 /// What `initialize` and `logging/setLevel` settled.
 #[derive(Clone)]
@@ -162,7 +162,7 @@ impl Session {
     async fn subscribe(&self, request: &Request) -> Result<Payload> {
         let uri = uri_of(request)?;
         let filter = SubscriptionFilter::new().resource_subscriptions([&uri]);
-        self.watch(Some(uri), filter, &request.context, Some(self.endpoint.subscription()?)).await?;
+        self.watch(Some(uri), filter, &request.context, Some(self.endpoint.subscription(&request.context)?)).await?;
         Ok(Payload::default())
     }
 
@@ -172,7 +172,7 @@ impl Session {
         uri: Option<String>,
         filter: SubscriptionFilter,
         context: &Context,
-        place: Option<OwnedSemaphorePermit>,
+        place: Option<Place>,
     ) -> Result<()> {
         let params = Payload::encode(&ListenParams::new(filter))?;
         let mut call =

@@ -100,6 +100,12 @@ impl Snapshot {
         self
     }
 
+    /// Acts as this caller, whom your own code has verified.
+    #[must_use]
+    pub fn with_principal(self, principal: Principal) -> Self {
+        Self { principal: Some(principal), ..self }
+    }
+
     /// Drops the budget, for work that is meant to outlast the call.
     #[must_use]
     pub fn without_budget(self) -> Self {

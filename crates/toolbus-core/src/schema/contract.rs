@@ -76,6 +76,8 @@ impl Contract {
 
     fn admit(&self, request: &mut Request) -> Result<()> {
         self.headers.check(request)?;
+        // From here on the arguments may change, and the headers say nothing about them.
+        request.context.mirrored = false;
         request.param_headers = self.headers.clone();
         let Some(validator) = &self.input else { return Ok(()) };
         let none = Json::EMPTY_OBJECT;

@@ -12,7 +12,7 @@ use super::handle::Shared;
 use super::items::suggestions;
 use super::registry::{Entry, Registry};
 use crate::client::granted;
-use crate::{BoxFuture, Error, ErrorKind, Handler, Pages, Request, Result};
+use crate::{BoxFuture, Change, Error, ErrorKind, Handler, Pages, Request, Result};
 
 pub(super) struct Dispatch {
     pub shared: Arc<Shared>,
@@ -79,7 +79,7 @@ impl Dispatch {
 
     async fn read_resource(&self, mut request: Request) -> Result<Payload> {
         let (uri, registry) = (request.require_target()?.into_owned(), self.shared.registry.load_full());
-        let found = registry.resource_at(&uri, request.context.principal());
+        let found = registry.resource_at(&uri).filter(|(entry, _)| entry.access.shows(request.context.principal()));
         let (entry, variables) = found.ok_or_else(|| Error::resource_not_found(&uri))?;
         entry.access.check_scopes(request.context.principal())?;
         let resource = &entry.definition;
@@ -87,7 +87,9 @@ impl Dispatch {
         request.params.fields.set("arguments", arguments);
         request.params.fields.set(MIME_TYPE, Value::from(resource.declared.mime_type.clone()));
         let result = entry.contract.enforce(request, |request| resource.callable.run(&self.shared, request)).await?;
-        Ok(with_cache_hints(result, resource.cache.as_ref()))
+        let mut result = with_cache_hints(result, resource.cache.as_ref());
+        entry.access.restrict_cache(&mut result);
+        Ok(result)
     }
 
     async fn complete(&self, request: Request) -> Result<Payload> {
@@ -119,17 +121,23 @@ impl Dispatch {
     }
 
     async fn listen(&self, request: Request) -> Result<Payload> {
-        let mut filter = granted(request.decode::<ListenParams>()?.notifications, &self.offers);
-        let (registry, caller) = (self.shared.registry.load_full(), request.context.principal());
-        if registry.resources.values().any(|entry| entry.access.hides() || entry.access.check_scopes(caller).is_err()) {
-            // Watching a folder would also tell of the guarded resources below it.
-            let may_read = |uri: &String| {
-                registry.resource_at(uri, caller).is_some_and(|(entry, _)| entry.access.check_scopes(caller).is_ok())
-            };
-            filter.resource_subscriptions.iter_mut().for_each(|uris| uris.retain(may_read));
+        let filter = granted(request.decode::<ListenParams>()?.notifications, &self.offers);
+        let (shared, caller) = (Arc::downgrade(&self.shared), request.context.principal().cloned());
+        for uri in filter.uris() {
+            let registry = self.shared.registry.load();
+            let found = registry.resource_at(uri).filter(|(entry, _)| entry.access.shows(caller.as_ref()));
+            found.map_or(Ok(()), |(entry, _)| entry.access.check_scopes(caller.as_ref()))?;
         }
-        drop(registry);
-        match self.shared.hub.listen(&filter, request.context.sink())?.await {}
+        let may_hear = move |change: &Change| {
+            let (Change::Resource(uri), Some(shared), caller) = (change, shared.upgrade(), caller.as_ref()) else {
+                return true;
+            };
+            let registry = shared.registry.load();
+            registry
+                .resource_at(uri)
+                .is_none_or(|(entry, _)| entry.access.shows(caller) && entry.access.check_scopes(caller).is_ok())
+        };
+        match self.shared.hub.listen_if(&filter, request.context.sink(), Box::new(may_hear))?.await {}
     }
 
     async fn custom(&self, request: Request) -> Result<Payload> {

@@ -12,7 +12,7 @@ use super::function::Callable;
 use super::handle::Setup;
 use super::{Items, PromptDef, ResourceDef, ToolDef};
 use crate::schema::Validator;
-use crate::{Access, Change, Contract, Error, ErrorKind, Pages, Principal, Result, UriTemplate};
+use crate::{Access, Change, Contract, Error, ErrorKind, Pages, Result, UriTemplate};
 
 pub(super) struct Entry<D> {
     pub definition: Arc<D>,
@@ -115,13 +115,13 @@ impl Registry {
         Ok(registry)
     }
 
-    /// The resource or template that a caller sees at a URI, and the template's variables.
-    pub fn resource_at(&self, uri: &str, caller: Option<&Principal>) -> Option<(&Entry<ResourceDef>, Variables<'_>)> {
+    /// The resource or template at a URI, and the template's variables.
+    pub fn resource_at(&self, uri: &str) -> Option<(&Entry<ResourceDef>, Variables<'_>)> {
         let plain =
             self.resources.get(uri).filter(|entry| entry.template.is_none()).map(|entry| (&**entry, Vec::new()));
         let templated =
             || self.templates.iter().find_map(|entry| Some((&**entry, entry.template.as_ref()?.capture(uri)?)));
-        plain.or_else(templated).filter(|(entry, _)| entry.access.shows(caller))
+        plain.or_else(templated)
     }
 
     /// The lists that differ from those of `previous`.

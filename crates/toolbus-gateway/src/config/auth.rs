@@ -111,15 +111,20 @@ pub(super) fn access(table: &Table<'_>) -> Read<Access> {
 }
 
 /// An upstream's transport with its `auth`, and for a token exchange what makes each caller's.
-pub(super) fn outbound(table: &Table<'_>, http: Http, ca: Option<Vec<u8>>) -> Read<(Http, Option<OnBehalf>)> {
+pub(super) fn outbound(upstream: &Table<'_>, table: &Table<'_>, http: Http) -> Read<(Http, Option<OnBehalf>)> {
+    let (ca, proxy) = (upstream.get("ca").as_ref().map(file).transpose()?, text(upstream, "proxy")?);
     table.only(&[OF_CLIENT, &["grant", "issuer", "scopes", "tokens", "dpop", "allow_private"]].concat())?;
     let flag = |key| Ok(table.get(key).map(|field| field.flag()).transpose()? == Some(true));
     let (client, issuer, scopes) = (credentials(table)?, text(table, "issuer")?, texts(table, "scopes")?);
+    if issuer.is_none() && ["client_secret", "private_key"].iter().any(|key| table.get(key).is_some()) {
+        return Err(table.fault("needs `issuer`, so that the upstream cannot choose who gets the credentials"));
+    }
     let (dpop, allows_private, pinned) = (flag("dpop")?, flag("allow_private")?, issuer.clone());
     let finish = move |mut oauth: OAuth| {
         oauth = scopes.iter().fold(oauth, |oauth, scope| oauth.scope(scope));
         oauth = pinned.as_deref().into_iter().fold(oauth, OAuth::issuer);
         oauth = ca.iter().cloned().fold(oauth, OAuth::extra_ca);
+        oauth = proxy.as_deref().into_iter().fold(oauth, OAuth::proxy);
         oauth = if dpop { oauth.dpop() } else { oauth };
         if allows_private { oauth.allow_private() } else { oauth }
     };

@@ -129,6 +129,7 @@ fn limits(table: &Table<'_>) -> Read<Limits> {
         ("max_parked", &mut limits.max_parked),
         ("max_pages", &mut limits.max_pages),
         ("page_size", &mut limits.page_size),
+        ("tenant_share", &mut limits.tenant_share),
     ];
     let durations = [
         ("session_timeout", &mut limits.session_timeout),

@@ -24,8 +24,7 @@ pub(super) fn read(table: &Table<'_>, dir: Option<&Path>, is_sse: bool) -> Read<
         (Some(command), None) => process(table, &command, dir, &mut secrets).map(|process| Arc::new(process) as _),
         (None, Some(url)) => http(table, &url, is_sse, &mut secrets).and_then(|http| {
             let Some(auth) = table.get("auth") else { return Ok(Arc::new(http) as _) };
-            let (http, each) =
-                auth::outbound(&auth.table()?, http, table.get("ca").as_ref().map(auth::file).transpose()?)?;
+            let (http, each) = auth::outbound(table, &auth.table()?, http)?;
             on_behalf = each;
             Ok(Arc::new(http) as _)
         }),

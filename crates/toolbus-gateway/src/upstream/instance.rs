@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use toolbus::toolkit::{Catalog, Connection, List};
 use toolbus::types::DiscoverResult;
-use toolbus::{Context, Method, Next, Payload, Request, Result};
+use toolbus::{Context, Method, Next, Payload, Principal, Request, Result};
 
 use super::supervisor::is_offered;
 use crate::catalog::{LISTS, Offer};
@@ -17,13 +17,15 @@ use crate::config::UpstreamConfig;
 pub(super) struct Instance {
     pub connection: Arc<Connection>,
     pub used: Mutex<Instant>,
-    /// The caller's latest token, for an exchange.
-    pub token: Arc<Mutex<Option<String>>>,
+    /// The caller with their latest token, for an exchange.
+    pub latest: Arc<Mutex<Option<Principal>>>,
     pub server: Next,
     pub lists: Catalog,
     pub description: OnceCell<DiscoverResult>,
     /// With the lists that it was made from.
     pub offer: Mutex<Option<Made>>,
+    /// When a reading last took too long.
+    pub stalled: Mutex<Option<Instant>>,
 }
 
 pub(super) struct Made {

@@ -54,7 +54,7 @@ impl Upstream {
         let pool =
             config.target.as_ref().map(|target| Arc::new(Pool::new(&config, target, limits))).map_err(Error::clone);
         let breaker = Arc::new(Breaker::new(config.breaker_failures, config.breaker_cooldown));
-        let concurrency = Arc::new(Concurrency::new(config.max_concurrent));
+        let concurrency = Arc::new(Concurrency::shared_by_tenants(config.max_concurrent, limits.tenant_share));
         // From the inside out.
         let chain = pool.clone().map(|pool| {
             Next::new(Arc::new(Direct(pool)))
@@ -96,9 +96,18 @@ impl Upstream {
             tracing::warn!("{self} lists nothing for a caller: {}", format!("{error:#}").replace(char::is_control, " "))
         };
         let lease = self.pool.as_ref().ok()?.lease_for(context).inspect_err(complain).ok()?;
-        let read = tokio::time::timeout(patience, lease.0.read_offer(&self.config, context)).await.ok();
-        let read = read.and_then(|read| read.inspect_err(complain).ok());
-        read.or_else(|| Some(lease.0.offer.lock().as_ref()?.offer.clone()))
+        // An upstream that hangs must not slow down each of this caller's requests to the others.
+        if lease.0.stalled.lock().is_none_or(|at| at.elapsed() > 6 * patience) {
+            match tokio::time::timeout(patience, lease.0.read_offer(&self.config, context)).await {
+                Ok(Ok(offer)) => return Some(offer),
+                Ok(Err(error)) => complain(&error),
+                Err(_) => {
+                    complain(&Error::new(ErrorKind::Timeout, format!("no answer came within {patience:?}")));
+                    *lease.0.stalled.lock() = Some(tokio::time::Instant::now());
+                }
+            }
+        }
+        Some(lease.0.offer.lock().as_ref()?.offer.clone())
     }
 
     /// Makes this caller's next request read a list again.

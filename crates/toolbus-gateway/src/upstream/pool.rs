@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 use toolbus::client::{Client, ClientBuilder};
 use toolbus::toolkit::{Catalog, Connection};
 use toolbus::transport::Transport;
-use toolbus::{BoxFuture, Context, Handler, Limits, Next, Payload, Principal, Request, Result, Timeout};
+use toolbus::{
+    BoxFuture, Context, Error, ErrorKind, Handler, Limits, Next, Payload, Principal, Request, Result, Timeout,
+};
 use tracing::{Instrument, Span};
 
 use super::instance::Instance;
@@ -38,6 +41,8 @@ pub(super) struct Pool {
 enum Owner {
     Principal(Option<Principal>),
     Tenant(String),
+    /// With the scopes and the application of their token, since an exchanged one inherits those.
+    Delegate(Principal, String),
 }
 
 /// An instance that a call or a subscription is using.
@@ -90,32 +95,44 @@ impl Pool {
 
     pub fn lease_for(&self, context: &Context) -> Result<Lease> {
         let caller = context.principal();
-        let owner = match (self.isolation, caller.and_then(Principal::tenant)) {
-            (Isolation::Tenant, Some(tenant)) => Owner::Tenant(tenant.into()),
+        let owner = match (caller, caller.and_then(Principal::tenant)) {
+            (Some(caller), _) if self.on_behalf.is_some() => {
+                let application = ["client_id", "azp"].map(|name| caller.claims().get(name));
+                Owner::Delegate(caller.clone(), json!([Vec::from_iter(caller.scopes()), application]).to_string())
+            }
+            (_, Some(tenant)) if self.isolation == Isolation::Tenant => Owner::Tenant(tenant.into()),
             _ => Owner::Principal(caller.cloned()),
         };
         let mut instances = self.instances.lock();
         if instances.len() >= self.limit && !instances.contains_key(&owner) {
-            return Err(Limits::reached("instances for other callers", self.limit, "max_instances"));
+            let message = format!(
+                "there are already {} instances for other callers, which is the limit (`max_instances`)",
+                self.limit
+            );
+            return Err(Error::new(ErrorKind::Limit, message));
         }
         let instance = instances.entry(owner).or_insert_with(|| Arc::new(self.instance()));
-        if self.on_behalf.is_some() {
-            *instance.token.lock() = caller.and_then(Principal::token).map(String::from);
+        if let Some(caller) = caller.filter(|_| self.on_behalf.is_some()) {
+            // A long stream still carries the token that it was opened with.
+            let expiry = |caller: &Principal| caller.claims().get("exp").and_then(Value::as_f64);
+            let mut latest = instance.latest.lock();
+            if latest.as_ref().is_none_or(|latest| expiry(latest) <= expiry(caller)) {
+                *latest = Some(caller.clone());
+            }
         }
         Ok(Lease(instance.clone()))
     }
 
     fn instance(&self) -> Instance {
-        let token = Arc::new(Mutex::new(None));
-        let latest = token.clone();
-        let transport = self
-            .on_behalf
-            .as_ref()
-            .map_or(self.transport.clone(), |make| make(Arc::new(move || latest.lock().clone())));
+        let latest = Arc::new(Mutex::new(None::<Principal>));
+        let caller = latest.clone();
+        let token = Arc::new(move || Some(caller.lock().as_ref()?.token()?.to_owned()));
+        let transport = self.on_behalf.as_ref().map_or(self.transport.clone(), |make| make(token));
         let connection = Arc::new(self.span.in_scope(|| connect(&self.builder, &transport, self.isolation)));
         let server = Next::new(connection.clone()).behind(Arc::new(self.timeout));
-        let (lists, (description, offer)) = ((self.catalog)(server.clone().into_handler()), Default::default());
-        Instance { connection, used: Mutex::new(Instant::now()), token, server, lists, description, offer }
+        let (lists, (description, offer, stalled)) =
+            ((self.catalog)(server.clone().into_handler()), Default::default());
+        Instance { connection, used: Mutex::new(Instant::now()), latest, server, lists, description, offer, stalled }
     }
 
     /// Stops idle instances, for ever. It relies on no client to say goodbye.

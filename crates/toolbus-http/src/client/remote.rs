@@ -183,7 +183,12 @@ impl Remote {
 
     pub async fn rejection(&self, response: Response) -> Rejection {
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
-        let bytes = body::read(response.into_body(), 64 << 10).await.unwrap_or_default();
+        let sent = response.extensions().get::<Sent>().and_then(|sent| sent.0.to_str().ok()?.rsplit(' ').next());
+        let token = sent.filter(|token| !token.is_empty()).map(String::from);
+        let mut bytes = body::read(response.into_body(), 64 << 10).await.unwrap_or_default();
+        if let Some(token) = token {
+            bytes = String::from_utf8_lossy(&bytes).replace(&token, "[hidden]").into();
+        }
         let rpc = match Packet::parse(bytes.clone(), self.inbox.limits().max_depth) {
             Ok(Packet::Single(Message::Response { id, outcome: Err(error) })) => Some((error, id.is_some())),
             _ => None,

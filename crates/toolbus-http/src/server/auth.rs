@@ -18,9 +18,15 @@ use super::{Refusal, Response};
 /// }
 /// ```
 pub trait Authenticator: Send + Sync + 'static {
-    /// The caller. An error goes to the log; the kind `Unauthorized` gives a 401, a missing scope a
-    /// 403, and any other a 503.
-    fn authenticate<'a>(&'a self, headers: &'a HeaderMap) -> BoxFuture<'a, Result<Principal>>;
+    /// The caller, or `None` to let them in as the anonymous one. An error goes to the log; the kind
+    /// `Unauthorized` gives a 401, a missing scope a 403, and any other a 503.
+    fn authenticate<'a>(&'a self, headers: &'a HeaderMap) -> BoxFuture<'a, Result<Option<Principal>>>;
+
+    /// Completes when these credentials have expired or were revoked. Their subscriptions and GET
+    /// streams then end; running calls finish.
+    fn lapsed(&self, _headers: &HeaderMap, _caller: Option<&Principal>) -> BoxFuture<'static, ()> {
+        Box::pin(std::future::pending())
+    }
 
     /// The `WWW-Authenticate` header, with this `error` and the scopes that the request needs.
     fn challenge(&self, error: Option<&str>, scope: Option<&str>) -> HeaderValue;
@@ -39,7 +45,7 @@ pub(super) struct NeededScope(pub String);
 /// Puts the caller into the request's extensions, or returns the refusal.
 pub(super) async fn admit(auth: &dyn Authenticator, head: &mut Parts) -> Option<Response> {
     let error = match auth.authenticate(&head.headers).await {
-        Ok(principal) => return head.extensions.insert(principal).and(None),
+        Ok(principal) => return principal.and_then(|principal| head.extensions.insert(principal)).and(None),
         Err(error) => error,
     };
     let has_tried = head.headers.contains_key(AUTHORIZATION);

@@ -92,7 +92,7 @@ impl Listener {
         let (server, shutdown) = (self.server.clone(), self.server.0.endpoint.shutdown());
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            let (handshake, closing) = (tokio::time::timeout(IDLE, tls.0.accept(stream)), shutdown.begun());
+            let (handshake, closing) = (tokio::time::timeout(IDLE, tls.0.lock().accept(stream)), shutdown.begun());
             return shutdown.spawn(async move {
                 tokio::select! {
                     done = handshake => if let Ok(Ok(stream)) = done { connection(server, stream).await },

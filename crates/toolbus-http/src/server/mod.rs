@@ -32,7 +32,7 @@ use self::reply::{Refusal, Response};
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
 use crate::body::{self, BoxError, Unread};
-use crate::headers::{JSON, has_type};
+use crate::headers::{JSON, METHOD, has_type};
 
 /// An endpoint over HTTP, for clients of every revision. Clones share its sessions.
 ///
@@ -176,9 +176,22 @@ impl Inner {
                 return Ok(refusal);
             }
         }
+        let listens =
+            || head.headers.get(&METHOD).is_some_and(|method| method == toolbus_protocol::Method::Listen.as_str());
+        let standing = self.auth.as_ref().filter(|_| head.method == Method::GET || listens());
+        let lapsed = standing.map(|auth| auth.lapsed(&head.headers, principal(&head)));
+        let mut response = self.serve(head, body).await?;
+        lapsed.into_iter().for_each(|lapsed| response.body_mut().end_at(lapsed));
+        Ok(response)
+    }
+
+    async fn serve<B>(&self, head: Parts, body: B) -> Result<Response, Refusal>
+    where
+        B: http_body::Body<Error: Into<BoxError>>,
+    {
         let path = head.uri.path().trim_end_matches('/');
         if let Some(render) = self.metrics.as_ref().filter(|_| path == "/metrics" && head.method == Method::GET) {
-            if self.auth.is_some() && !principal(&head).is_some_and(|caller| caller.has_scope("toolbus:metrics")) {
+            if self.auth.is_some() && principal(&head).is_some_and(|caller| !caller.has_scope("toolbus:metrics")) {
                 return Err(Refusal::new(StatusCode::FORBIDDEN, "this needs the scope \"toolbus:metrics\""));
             }
             return Ok(reply::metrics(render(self.streams.load(Ordering::Relaxed))));

@@ -12,8 +12,10 @@ use futures_util::{Stream, StreamExt};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, StatusCode};
 use http_body::SizeHint;
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
+use toolbus_core::BoxFuture;
 use toolbus_core::edge::Frame;
 use toolbus_protocol::{Malformed, RequestId, RpcError};
 
@@ -39,7 +41,8 @@ pub struct Body(Content);
 
 enum Content {
     Whole(Option<Bytes>),
-    Events(mpsc::Receiver<Bytes>, Option<Counted>),
+    /// The mutex only makes the body `Sync`.
+    Events(mpsc::Receiver<Bytes>, Option<Counted>, Option<Mutex<BoxFuture<'static, ()>>>),
 }
 
 struct Counted(Arc<AtomicUsize>);
@@ -51,9 +54,16 @@ impl Drop for Counted {
 }
 
 impl Body {
+    /// Ends it when `end` completes, if it is a stream.
+    pub(super) fn end_at(&mut self, end: BoxFuture<'static, ()>) {
+        if let Content::Events(.., slot) = &mut self.0 {
+            *slot = Some(Mutex::new(end));
+        }
+    }
+
     /// Counts it among `streams` for as long as it lives, if it is one.
     pub(super) fn count_in(&mut self, streams: &Arc<AtomicUsize>) {
-        if let Content::Events(_, counted) = &mut self.0 {
+        if let Content::Events(_, counted, _) = &mut self.0 {
             streams.fetch_add(1, Ordering::Relaxed);
             *counted = Some(Counted(streams.clone()));
         }
@@ -70,7 +80,12 @@ impl http_body::Body for Body {
     ) -> Poll<Option<Result<http_body::Frame<Bytes>, Infallible>>> {
         let chunk = match &mut self.get_mut().0 {
             Content::Whole(bytes) => Poll::Ready(bytes.take()),
-            Content::Events(events, _) => events.poll_recv(cx),
+            Content::Events(events, _, end) => {
+                if end.take_if(|end| end.get_mut().as_mut().poll(cx).is_ready()).is_some() {
+                    events.close();
+                }
+                events.poll_recv(cx)
+            }
         };
         chunk.map(|chunk| chunk.map(|bytes| Ok(http_body::Frame::data(bytes))))
     }
@@ -146,7 +161,7 @@ pub(super) fn events(events: impl Stream<Item = Bytes> + Send + 'static) -> Resp
             }
         }
     });
-    let mut response = typed(StatusCode::OK, EVENTS, Content::Events(receiver, None));
+    let mut response = typed(StatusCode::OK, EVENTS, Content::Events(receiver, None, None));
     let headers = response.headers_mut();
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
     headers.insert(HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"));

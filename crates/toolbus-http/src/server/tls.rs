@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -17,7 +18,7 @@ use crate::tls::{provider, without_bom};
 /// # Ok::<(), toolbus_core::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Tls(pub(super) TlsAcceptor);
+pub struct Tls(pub(super) Arc<Mutex<TlsAcceptor>>);
 
 impl Tls {
     /// Reads the chain, which begins with the server's own certificate, and the key.
@@ -32,6 +33,12 @@ impl Tls {
         let mut config = config
             .map_err(|error| fault(&format!("the certificate must be a PEM file that fits the key ({error})")))?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Ok(Self(Arc::new(config).into()))
+        Ok(Self(Arc::new(Mutex::new(Arc::new(config).into()))))
+    }
+
+    /// Gives new connections another certificate. Clones share the change.
+    pub fn replace(&self, with: &Self) {
+        let acceptor = with.0.lock().clone();
+        *self.0.lock() = acceptor;
     }
 }

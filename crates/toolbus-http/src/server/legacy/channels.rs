@@ -39,7 +39,7 @@ impl Channels {
             return Err(Refusal::post_only());
         }
         Accept::of(&head.headers)?.require_events()?;
-        let (id, place) = self.places.take()?;
+        let (id, place) = self.places.take(principal(head))?;
         let opening = format!("event: endpoint\ndata: {path}?sessionId={id}\n\n");
         let ((incoming, mut packets), (outgoing, mut frames)) = (mpsc::channel(16), mpsc::channel(64));
         self.all.lock().insert(id.clone(), (principal(head).cloned(), incoming));

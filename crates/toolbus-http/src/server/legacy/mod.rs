@@ -10,31 +10,26 @@ use std::sync::Arc;
 pub(super) use channels::Channels;
 use http::StatusCode;
 pub(super) use sessions::Sessions;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use toolbus_core::Limits;
 use toolbus_core::edge::Endpoint;
+use toolbus_core::{Place, Principal, Quota};
 
 use super::Refusal;
 
 pub(super) fn tables(endpoint: &Endpoint) -> (Arc<Sessions>, Arc<Channels>) {
-    let limit = endpoint.limits().max_sessions;
-    let places = Places { free: Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS))), limit };
+    let limits = endpoint.limits();
+    let places = Places(Quota::new("sessions", "max_sessions", limits.max_sessions, limits.tenant_share));
     (Sessions::new(endpoint, places.clone()), Channels::new(endpoint, places))
 }
 
 /// The `max_sessions` places that both transports share.
 #[derive(Clone)]
-struct Places {
-    free: Arc<Semaphore>,
-    limit: usize,
-}
+struct Places(Quota);
 
 impl Places {
     /// A place, and an id for it that cannot be guessed.
-    fn take(&self) -> Result<(String, OwnedSemaphorePermit), Refusal> {
+    fn take(&self, owner: Option<&Principal>) -> Result<(String, Place), Refusal> {
         let unavailable = |why: String| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why);
-        let full = |_| unavailable(Limits::reached("sessions", self.limit, "max_sessions").to_string());
-        let place = self.free.clone().try_acquire_owned().map_err(full)?;
+        let place = self.0.take(owner.and_then(Principal::tenant)).map_err(|error| unavailable(error.to_string()))?;
         let mut id = [0; 16];
         getrandom::fill(&mut id)
             .map_err(|error| unavailable(format!("there are no random bytes for an id: {error}")))?;

@@ -72,7 +72,7 @@ impl Sessions {
         head: Parts,
         accept: Accept,
     ) -> Result<Response, Refusal> {
-        let (id, place) = self.places.take().map_err(|refusal| refusal.answering(request))?;
+        let (id, place) = self.places.take(principal(&head)).map_err(|refusal| refusal.answering(request))?;
         let (session, events) = Session::new(&self.endpoint, principal(&head).cloned());
         let (mut response, succeeded) = session.initialize(packet, origin(head), accept).await;
         if succeeded {

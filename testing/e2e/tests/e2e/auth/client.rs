@@ -16,10 +16,10 @@ use crate::support::mock::mock;
 struct Expiring(Arc<dyn Authenticator>, Arc<Mutex<Vec<String>>>);
 
 impl Authenticator for Expiring {
-    fn authenticate<'a>(&'a self, headers: &'a HeaderMap) -> BoxFuture<'a, Result<Principal>> {
+    fn authenticate<'a>(&'a self, headers: &'a HeaderMap) -> BoxFuture<'a, Result<Option<Principal>>> {
         Box::pin(async {
             let caller = self.0.authenticate(headers).await?;
-            let has_expired = self.1.lock().iter().any(|token| Some(&**token) == caller.token());
+            let has_expired = self.1.lock().iter().any(|token| Some(&**token) == caller.as_ref().unwrap().token());
             if has_expired { Err(Error::new(ErrorKind::Unauthorized, "expired")) } else { Ok(caller) }
         })
     }

@@ -27,6 +27,11 @@ async fn each_caller_reaches_the_upstream_as_themselves_and_gets_their_own_catal
             assert_eq!(client.call_tool("up__private", ()).await.is_ok(), sees_private);
         }
         assert_eq!(issuer.count("token-exchange"), 2);
+
+        let narrower = issuer.token(&rig.url, json!({ "sub": "ada", "scope": "other" }));
+        let client = client(era).connect(bearing(&rig.url, &narrower)).await.unwrap();
+        assert_eq!(call(&client, "up__whoami", json!({})).await, "ada");
+        assert_eq!(issuer.count("token-exchange"), 3, "a token with other scopes is exchanged on its own");
     }
 }
 
@@ -35,8 +40,8 @@ async fn scopes_and_claims_come_from_the_config() {
     let issuer = Issuer::start().await;
     let upstream = guarded(|auth| auth.issuer(&issuer.url)).await;
     let rig = gateway_at_known_url(&format!(
-        "auth = {{ resource = \"URL\", issuer = {:?}, keys.robot = {{ key = \"0123456789abcdef\" }} }}\n{}
-        auth = {{ grant = \"client_credentials\", client_id = \"gateway\", client_secret = \"secret\" }}
+        "auth = {{ resource = \"URL\", issuer = {0:?}, keys.robot = {{ key = \"0123456789abcdef\" }} }}\n{1}
+        auth = {{ grant = \"client_credentials\", issuer = {0:?}, client_id = \"gateway\", client_secret = \"secret\" }}
         claims = {{ groups = \"staff\" }}\n[tools.\"up/write\"]\nscopes = [\"edit\"]",
         issuer.url,
         by_url("up", &upstream),

@@ -23,6 +23,11 @@ fn a_fault_shows_the_file_the_line_and_the_fix() {
         ("[upstreams.a]\ncommand = \"x\"\nversions = \"2026\"", "3:12", "2026-07-28"),
         ("[upstreams.a]\nurl = \"example.com/mcp\"", "2:7", "like https://"),
         ("[upstreams.a]\nurl = \"http://h\"\nproxy = \"socks5://h:1\"", "3:9", "http://[USER"),
+        (
+            "[upstreams.a]\nurl = \"http://h\"\nauth = { grant = \"client_credentials\", client_id = \"a\", client_secret = \"b\" }",
+            "3:8",
+            "needs `issuer`",
+        ),
         ("[limits]\nmax_depth = 0", "2:13", "above 0"),
         ("[limits]\nother = 1", "2:1", "the keys here are max_message_bytes"),
         ("secret = \"${UNSET}\"", "1:10", "UNSET, which is not set"),

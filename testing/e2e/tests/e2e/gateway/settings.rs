@@ -132,6 +132,17 @@ async fn g12_limits() {
 }
 
 #[tokio::test]
+async fn g12_a_tenant_holds_only_its_share_of_an_upstream() {
+    let served = serve(sample("sample")).await;
+    let rig = gateway(&format!("limits.tenant_share = 25\n{}max_concurrent = 4", by_url("up", &served.url))).await;
+    let of = |tenant| rig.connect_as(Principal::new("ann").in_tenant(tenant));
+    let (acme, globex) = (of("acme").await, of("globex").await);
+    let _held = tokio::spawn(acme.call_tool("up__hold", json!({ "id": 1 })).into_future());
+    call(&globex, "up__journal", json!({ "until": "holding 1" })).await;
+    says(acme.call_tool("up__whoami", ()).await.unwrap_err(), &["tenant_share"]);
+}
+
+#[tokio::test]
 async fn g12_limits_on_waiting() {
     #[tool]
     async fn nag(ask: Ask) -> Result<()> {
