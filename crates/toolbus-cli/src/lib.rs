@@ -1,6 +1,9 @@
 //! The `toolbus` command. Its flags are its interface; this library is not one.
 
+mod check;
+mod explain;
 mod login;
+mod pin;
 mod serve;
 
 use std::io::Write;
@@ -17,8 +20,9 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// What to log: "info" adds three events for each call; "warn,toolbus::stderr=info" is a list
-    #[arg(long, global = true, env = "TOOLBUS_LOG", default_value = "info,toolbus::call=off", value_name = "FILTER")]
-    log: String,
+    /// [default: "info,toolbus::call=off", or "warn" for explain and pin]
+    #[arg(long, global = true, env = "TOOLBUS_LOG", value_name = "FILTER")]
+    log: Option<String>,
     /// How to write the log
     #[arg(long, global = true, env = "TOOLBUS_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
     log_format: String,
@@ -28,6 +32,12 @@ struct Arguments {
 enum Command {
     /// Run the gateway
     Serve(serve::Serve),
+    /// Find every fault in a config, without starting anything
+    Check(check::Check),
+    /// Say why a call would be allowed or refused
+    Explain(explain::Explain),
+    /// Record the upstreams' tools in the lock file
+    Pin(pin::Pin),
     /// Sign in to a protected server, and save the token
     Login(login::Login),
 }
@@ -36,7 +46,11 @@ enum Command {
 #[doc(hidden)]
 pub fn run() -> ExitCode {
     let Arguments { command, log, log_format } = Arguments::parse();
-    let telemetry = Telemetry::new("toolbus").filter(&log).json(log_format == "json");
+    let usual = match command {
+        Command::Explain(_) | Command::Pin(_) => "warn,toolbus::call=off",
+        _ => "info,toolbus::call=off",
+    };
+    let telemetry = Telemetry::new("toolbus").filter(log.as_deref().unwrap_or(usual)).json(log_format == "json");
     match telemetry.install().and_then(|_flushed_at_the_end| execute(command, log_format == "json")) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -56,6 +70,9 @@ fn execute(command: Command, is_log_json: bool) -> Result<()> {
     };
     let runtime = runtime.enable_all().build()?;
     let outcome = match command {
+        Command::Check(check) => check.run(),
+        Command::Explain(explain) => runtime.block_on(explain.run()),
+        Command::Pin(pin) => runtime.block_on(pin.run()),
         Command::Login(login) => runtime.block_on(login.run()),
         Command::Serve(serve) => runtime.block_on(serve.run(is_log_json)),
     };
@@ -67,4 +84,13 @@ fn execute(command: Command, is_log_json: bool) -> Result<()> {
 /// Writes to standard error, which may be closed. Standard output can be the protocol's.
 fn say(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// Writes a line of a command's answer to standard output, which may be a closed pipe.
+fn print(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -32,8 +32,11 @@ impl Serve {
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         // Signals are caught before any child starts, so that none is left behind.
         let signal = termination()?;
-        let gateway = Gateway::start(config);
-        let outcome = self.serve(&gateway, signal, is_log_json).await;
+        let mut gateway = Gateway::start(config)?;
+        let outcome = match gateway.watch() {
+            Ok(()) => self.serve(&gateway, signal, is_log_json).await,
+            failure => failure,
+        };
         gateway.stop().await;
         outcome
     }
@@ -56,7 +59,7 @@ impl Serve {
         let serving = async {
             match listener {
                 Some(listener) => listener.serve().await,
-                None => gateway.endpoint().serve_stdio().await,
+                None => gateway.serve_stdio().await,
             }
         };
         let aside = async {

@@ -1,107 +1,133 @@
 //! Starting, serving and stopping.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
-use toolbus::server::{Endpoint, HttpServer, Listener, Tls};
+use toolbus::server::{Endpoint, HttpServer, Listener};
 use toolbus::{Error, ErrorKind, Result};
 
 use crate::Config;
-use crate::catalog::Catalog;
-use crate::links::Links;
-use crate::metrics::Metrics;
+use crate::catalog::discovery;
+use crate::door::Door;
+use crate::reload::Reloader;
 use crate::router::Router;
-use crate::upstream::{Status, Upstream, supervisor};
+use crate::shared::Shared;
+use crate::upstream::Status;
 
 /// A running gateway.
 pub struct Gateway {
-    catalog: Arc<Catalog>,
+    pub(crate) shared: Arc<Shared>,
+    reloader: Arc<Reloader>,
     endpoint: Endpoint,
     http: HttpServer,
-    listen: String,
-    may_listen_widely: bool,
-    tls: Option<Tls>,
-    patient_until: Instant,
-    supervisors: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 impl Gateway {
     /// Starts the upstreams in the background, so it needs a Tokio runtime. One that fails is
     /// logged and tried again, and does not hold up the others.
-    pub fn start(config: Config) -> Self {
-        let upstreams = config.upstreams.into_iter().map(|upstream| Upstream::new(upstream, &config.limits));
-        let catalog = Arc::new(Catalog::new(upstreams.collect(), config.limits.clone()));
-        let supervisors = (0..catalog.upstreams.len()).map(|index| supervisor::run(catalog.clone(), index)).collect();
-        let patient_until = Instant::now() + config.startup_wait;
-        let metrics = Arc::new(Metrics::new());
-        let router = Router {
-            catalog: catalog.clone(),
-            metrics: metrics.clone(),
-            links: Links::new(),
-            sealer: config.sealer,
-            patient_until,
-        };
-        let endpoint = Endpoint::new(&catalog.info, Arc::new(router), config.versions, config.limits);
+    pub fn start(config: Config) -> Result<Self> {
+        let shared = Shared::start(config)?;
+        let (config, reloader) = (&shared.generation.load_full().config, Arc::new(Reloader::new(shared.clone())));
+        let router = Arc::new(Router(shared.clone()));
+        let endpoint = Endpoint::new(&discovery::identity(), router, config.versions, config.limits.clone());
 
-        let (watched, shutdown) = (catalog.clone(), endpoint.shutdown().clone());
-        let is_ready =
-            move || !shutdown.has_begun() && !watched.upstreams.iter().any(|upstream| upstream.status().is_starting());
-        let http = HttpServer::new(&endpoint).health("/healthz", || true).health("/readyz", is_ready);
-        let measured = catalog.clone();
-        let http = http.metrics(move |open_streams| metrics.render(&measured.upstreams, open_streams));
+        let (watched, measured, shutdown) = (shared.clone(), shared.clone(), endpoint.shutdown().clone());
+        let http = HttpServer::new(&endpoint)
+            .health("/healthz", || true)
+            .health("/readyz", move || !shutdown.has_begun() && watched.is_ready())
+            .metrics(move |open_streams| measured.metrics.render(&measured.generation.load().upstreams, open_streams))
+            .auth(Arc::new(Door { shared: shared.clone(), host: reloader.host.clone() }));
         let http = config.allowed_hosts.iter().fold(http, |http, host| http.allow_host(host));
         let http = config.allowed_origins.iter().fold(http, |http, origin| http.allow_origin(origin));
-        let may_listen_widely = config.allow_anonymous || config.auth.is_some();
-        let http = config.auth.into_iter().fold(http, HttpServer::auth);
-        Self {
-            catalog,
-            endpoint,
-            http,
-            listen: config.listen,
-            may_listen_widely,
-            tls: config.tls,
-            patient_until,
-            supervisors,
-        }
+        let tasks = JoinSet::from_iter([shared.clone().keep_house()]);
+        Ok(Self { shared, reloader, endpoint, http, tasks })
     }
 
-    /// The endpoint, to serve on stdio, in memory or in an app of your own.
+    /// For a look at the upstreams: it writes no audit log, and waits for them as long as they may take.
+    pub(crate) fn start_quietly(mut config: Config) -> Result<Self> {
+        (config.audit, config.startup_wait) = (None, Duration::from_secs(86_400));
+        Self::start(config)
+    }
+
+    /// Puts another config in force, all at once. Running calls finish, and upstreams whose
+    /// settings are the same keep their processes. After an error, the old config stays.
+    pub fn reload(&self, config: Config) -> Result<()> {
+        self.reloader.reload(Ok(config))
+    }
+
+    /// From now on, reloads when a file of the config changes, and on SIGHUP. The log says how it went.
+    pub fn watch(&mut self) -> Result<()> {
+        #[cfg(unix)]
+        let asked = {
+            let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+            async move || _ = signal.recv().await
+        };
+        #[cfg(not(unix))]
+        let asked = async || std::future::pending().await;
+        self.tasks.spawn(self.reloader.clone().watch(asked));
+        Ok(())
+    }
+
+    /// The endpoint, to serve in memory or in an app of your own. Callers are whom the transport
+    /// says they are.
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
     }
 
+    /// Serves the one client on standard input and output, as the anonymous caller.
+    pub async fn serve_stdio(&self) -> Result<()> {
+        if self.shared.generation.load().config.tenants.is_some() {
+            let message =
+                "a client on stdio is in no tenant, and would see nothing; serve over HTTP, or remove `[tenants]`";
+            return Err(Error::new(ErrorKind::Setup, message));
+        }
+        self.endpoint.serve_stdio().await
+    }
+
     /// Opens the socket at `address`, or else at the config's `listen`.
     pub async fn bind(&self, address: Option<&str>) -> Result<Listener> {
-        let address = address.unwrap_or(&self.listen);
+        let config = &self.shared.generation.load_full().config;
+        let address = address.unwrap_or(&config.listen);
         let listener = self.http.clone().bind(address).await?;
-        if !listener.address().ip().is_loopback() && !self.may_listen_widely {
+        if !listener.address().ip().is_loopback() && !config.allow_anonymous && !config.has_sign_in() {
             let message = format!(
-                "on {address}, anyone who reaches this machine could call every tool; listen on 127.0.0.1, add `[auth]`, or set \
-                 `allow_anonymous = true` in toolbus.toml if that is meant"
+                "on {address}, anyone who reaches this machine could call every tool; listen on 127.0.0.1, add `[tenants]` or \
+                 `[auth]`, or set `allow_anonymous = true` in toolbus.toml if that is meant"
             );
             return Err(Error::new(ErrorKind::Setup, message));
         }
-        Ok(self.tls.clone().into_iter().fold(listener, Listener::tls))
+        Ok(self.reloader.tls.clone().into_iter().fold(listener, Listener::tls))
     }
 
     /// Waits until each upstream is up or down, or `startup_wait` has passed.
     pub async fn started(&self) {
-        let settled = join_all(self.catalog.upstreams.iter().map(|upstream| upstream.settled()));
-        let _ = tokio::time::timeout_at(self.patient_until, settled).await;
+        let generation = self.shared.generation.load_full();
+        let variants = generation.upstreams.iter().flat_map(|upstream| &upstream.variants);
+        join_all(Vec::from_iter(variants.map(|variant| variant.settled()))).await;
     }
 
     /// How each upstream is doing, in the order of the config.
     pub fn upstreams(&self) -> Vec<Status> {
-        self.catalog.upstreams.iter().map(|upstream| upstream.status()).collect()
+        self.shared.generation.load().upstreams.iter().map(|upstream| upstream.status()).collect()
     }
 
     /// Closes idle streams, gives running calls `drain_timeout`, and then ends the upstreams'
     /// sessions and processes.
     pub async fn stop(mut self) {
         self.endpoint.shutdown().drain(self.endpoint.limits().drain_timeout).await;
-        self.supervisors.shutdown().await;
-        join_all(self.catalog.upstreams.iter().map(|upstream| upstream.close())).await;
+        self.tasks.shutdown().await;
+        self.shared.fleet.stop().await;
+        if let Some(audit) = self.shared.generation.load_full().audit.clone() {
+            audit.finish().await;
+        }
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.shared.fleet.abandon();
     }
 }

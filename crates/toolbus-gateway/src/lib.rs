@@ -1,23 +1,38 @@
-//! One MCP endpoint in front of many servers. The `toolbus` command runs it.
+//! One MCP endpoint in front of many servers, for many tenants. The `toolbus` command runs it.
 //!
 //! ```no_run
 //! # use toolbus_gateway::{Config, Gateway};
 //! # async fn demo() -> toolbus::Result<()> {
-//! let gateway = Gateway::start(Config::load("toolbus.toml")?);
+//! let mut gateway = Gateway::start(Config::load("toolbus.toml")?)?;
+//! gateway.watch()?;
 //! let outcome = gateway.bind(None).await?.serve().await;
 //! gateway.stop().await;
 //! # outcome }
 //! ```
 
+mod audit;
+mod caller;
 mod catalog;
 mod config;
+mod door;
+mod explain;
 mod gateway;
+mod generation;
 mod links;
 mod metrics;
+mod pins;
+mod policy;
+mod reload;
+mod rounds;
 mod router;
+mod search;
+mod shared;
 mod subscriptions;
+mod trail;
 mod upstream;
 
-pub use config::Config;
+pub use config::{Config, Findings};
+pub use explain::{Explanation, explain};
 pub use gateway::Gateway;
+pub use pins::{Pinning, pin};
 pub use upstream::Status;

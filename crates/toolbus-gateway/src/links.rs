@@ -1,28 +1,30 @@
 //! Resource URIs on their way in and out, so that each leads back to the upstream that gave it.
 
 use std::num::NonZero;
+use std::sync::Arc;
 
 use lru::LruCache;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use toolbus::{Error, Json, Object, Payload, Principal, Result};
+use toolbus::{Error, Json, Object, Payload, Principal};
 
-use crate::catalog::{Catalog, Claim, Snapshot};
+use crate::caller::{Caller, Patience};
+use crate::catalog::{Claim, Kind, View};
+use crate::policy::Refusal;
+use crate::shared::Shared;
+use crate::upstream::Upstream;
 
 /// How many links that no list names are remembered.
 const REMEMBERED: NonZero<usize> = NonZero::new(65_536).expect("it is not 0");
 
-/// The upstream that gave each unlisted link, by a digest of the caller and the URI.
-pub(crate) struct Links(Mutex<LruCache<[u8; 32], usize>>);
+/// The name of the upstream that gave each unlisted link, by a digest of the caller and the URI.
+pub(crate) struct Links(Mutex<LruCache<[u8; 32], Arc<str>>>);
 
 /// The URIs of one caller.
-#[derive(Clone, Copy)]
 pub(crate) struct Uris<'a> {
-    pub catalog: &'a Catalog,
-    /// The catalog as this caller sees it.
-    pub view: &'a Snapshot,
-    pub links: &'a Links,
-    pub caller: Option<&'a Principal>,
+    pub caller: Caller,
+    view: Arc<View>,
+    links: &'a Links,
 }
 
 impl Links {
@@ -31,61 +33,90 @@ impl Links {
     }
 }
 
-impl Uris<'_> {
-    fn key(&self, uri: &str) -> [u8; 32] {
-        Sha256::new_with_prefix(format!("{:?}", self.caller)).chain_update(uri).finalize().into()
+impl<'a> Uris<'a> {
+    pub async fn new(shared: &'a Shared, principal: Option<&Principal>, patience: Patience) -> Self {
+        Self::of(shared, shared.caller(principal), patience).await
     }
 
-    /// The upstream that has a resource or template, and its URI there.
-    pub fn inward<'u>(&self, uri: &'u str) -> Result<(usize, &'u str)> {
-        let (snapshot, upstreams) = (self.view, &self.catalog.upstreams);
-        match snapshot.resources.claim(uri, upstreams) {
-            Claim::Owned(index, ours) => Ok((index, &uri[ours..])),
+    pub async fn of(shared: &'a Shared, caller: Caller, patience: Patience) -> Self {
+        Self { view: caller.view(Kind::Resource, patience).await, caller, links: &shared.links }
+    }
+
+    fn key(&self, uri: &str) -> [u8; 32] {
+        Sha256::new_with_prefix(format!("{:?}", self.caller.principal())).chain_update(uri).finalize().into()
+    }
+
+    /// The index of this upstream, if the caller may read from it.
+    fn server(&self, name: &str) -> Option<usize> {
+        self.view.resources.servers.iter().copied().find(|index| **self.caller.upstream(*index).name() == *name)
+    }
+
+    /// The upstream that has a resource or template, and its URI there. One that is not granted
+    /// gives the error of one that does not exist.
+    pub fn inward<'u>(&self, uri: &'u str) -> Result<(Arc<Upstream>, &'u str), Refusal> {
+        let (resources, upstreams) = (&self.view.resources, &self.caller.generation.upstreams);
+        let absent = |reason: &str| Refusal::new(reason, Error::resource_not_found(uri));
+        let (index, original) = match resources.claim(uri, upstreams) {
+            Claim::Owned(index, ours) => (index, &uri[ours..]),
             Claim::Contested(claimants) => {
-                let choices: Vec<_> =
-                    claimants.iter().map(|index| format!("{:?}", upstreams[*index].qualify(uri))).collect();
-                Err(Error::resource_not_found(uri)
-                    .context(format!("several upstreams have it; use {}", choices.join(" or "))))
+                let choices = claimants.iter().map(|index| format!("{:?}", upstreams[*index].qualify(uri)));
+                let Refusal { reason, error } = absent("several upstreams have it");
+                let advice = format!("{reason}; use {}", Vec::from_iter(choices).join(" or "));
+                return Err(Refusal::new(reason, error.context(advice)));
             }
             Claim::Free => {
-                let index = self.links.0.lock().get(&self.key(uri)).copied();
-                let index = index
-                    .filter(|index| snapshot.resources.servers.contains(index))
-                    .or_else(|| snapshot.resources.guess(uri));
-                Ok((index.ok_or_else(|| Error::resource_not_found(uri))?, uri))
+                let giver = self.links.0.lock().get(&self.key(uri)).cloned();
+                let index = giver.and_then(|name| self.server(&name)).or_else(|| resources.guess(uri));
+                (index.ok_or_else(|| absent("no upstream that the caller may read from has it"))?, uri)
             }
+        };
+        match self.caller.is_granted(Kind::Resource, &upstreams[index], original) {
+            true => Ok((self.caller.upstream(index).clone(), original)),
+            false => Err(absent("no toolset of the tenant grants it")),
         }
     }
 
     /// What callers must use for a URI that an upstream wrote, unless they can use it as it is.
-    pub fn outward(&self, index: usize, uri: &str) -> Option<String> {
-        let (snapshot, upstreams) = (self.view, &self.catalog.upstreams);
-        let leads_back = match snapshot.resources.claim(uri, upstreams) {
-            // The link is for the client to fetch by itself.
-            _ if !snapshot.resources.servers.contains(&index) => true,
+    pub fn outward(&self, upstream: &Upstream, uri: &str) -> Option<String> {
+        let upstreams = &self.caller.generation.upstreams;
+        // Otherwise the link is for the client to fetch by itself.
+        let index = self.server(upstream.name()).filter(|_| upstreams.len() > 1)?;
+        let leads_back = match self.view.resources.claim(uri, upstreams) {
             Claim::Owned(owner, 0) => owner == index,
-            Claim::Free => *self.links.0.lock().get_or_insert(self.key(uri), || index) == index,
+            Claim::Free => {
+                self.links.0.lock().get_or_insert(self.key(uri), || upstream.name().clone()) == upstream.name()
+            }
             _ => false,
         };
-        (!leads_back).then(|| upstreams[index].qualify(uri))
+        (!leads_back).then(|| upstream.qualify(uri))
     }
+}
 
-    /// Rewrites the links and embedded resources in the result of a tool, a prompt or a read.
-    pub fn rewrite(&self, index: usize, result: &mut Payload) {
-        if self.catalog.upstreams.len() > 1 {
-            rewrite(result, &|uri| self.outward(index, uri));
-        }
+fn may_hold_uris(key: &str, list: &Json) -> bool {
+    matches!(key, "content" | "messages" | "contents") && list.text().contains("\"uri\"")
+}
+
+/// Whether the result of a tool, a prompt or a read may have links or embedded resources.
+pub(crate) fn has_uris(result: &Payload) -> bool {
+    result.fields.iter().any(|(key, list)| may_hold_uris(key, list))
+}
+
+/// Keeps the parts of a read for whose URI `keep` holds.
+pub(crate) fn retain_contents(result: &mut Payload, keep: impl Fn(&str) -> bool) {
+    let parts = result.fields.get("contents").and_then(|parts| parts.to_array().ok()).unwrap_or_default();
+    let is_kept = |part: &&Json| part.to_object().is_ok_and(|part| part.get_str("uri").is_none_or(|uri| keep(&uri)));
+    let kept = Vec::from_iter(parts.iter().filter(is_kept).cloned());
+    if kept.len() < parts.len() {
+        result.fields.set("contents", Json::from_iter(kept));
     }
 }
 
 /// Replaces the URIs for which `map` returns another.
 pub(crate) fn rewrite(result: &mut Payload, map: &dyn Fn(&str) -> Option<String>) {
-    for (key, list) in result.fields.iter_mut() {
-        if matches!(key, "content" | "messages" | "contents") && list.text().contains("\"uri\"") {
-            let mut items = list.to_array().unwrap_or_default();
-            if items.iter_mut().filter_map(|item| rewritten(item, map, 0).map(|new| *item = new)).count() > 0 {
-                *list = items.into_iter().collect();
-            }
+    for (_, list) in result.fields.iter_mut().filter(|(key, list)| may_hold_uris(key, list)) {
+        let mut items = list.to_array().unwrap_or_default();
+        if items.iter_mut().filter_map(|item| rewritten(item, map, 0).map(|new| *item = new)).count() > 0 {
+            *list = items.into_iter().collect();
         }
     }
 }

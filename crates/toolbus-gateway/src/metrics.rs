@@ -10,10 +10,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Registry, Unit};
-use tokio::time::Instant;
-use toolbus::toolkit::outcome_name;
-use toolbus::{Payload, Request, Result};
 
+use crate::catalog::Kind;
 use crate::upstream::Upstream;
 
 /// Past this many label sets, further tools and tenants are counted together.
@@ -22,12 +20,13 @@ const OTHER: &str = "(other)";
 const BUCKETS: [f64; 13] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0];
 
 /// No label holds text that a caller chose: tools come from the catalog, and tenants are verified.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct Labels {
-    upstream: Arc<str>,
-    method: &'static str,
-    tool: Arc<str>,
-    tenant: Arc<str>,
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, EncodeLabelSet)]
+pub(crate) struct Labels {
+    pub upstream: Arc<str>,
+    pub variant: Arc<str>,
+    pub method: &'static str,
+    pub tool: Arc<str>,
+    pub tenant: Arc<str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -42,39 +41,24 @@ pub(crate) struct Metrics {
     calls: Family<Labels, Counter>,
     errors: Family<ErrorLabels, Counter>,
     durations: Family<Labels, Histogram, fn() -> Histogram>,
-}
-
-/// Counts a call when it is dropped, so that a cancelled one counts too.
-pub(crate) struct Measure<'a> {
-    metrics: &'a Metrics,
-    labels: Labels,
-    began: Instant,
-    outcome: &'static str,
+    reloads: Family<[(&'static str, &'static str); 1], Counter>,
+    is_config_stale: Gauge,
+    pub audit_dropped: Counter,
 }
 
 impl Metrics {
     pub fn new() -> Self {
         let durations = Family::new_with_constructor((|| Histogram::new(BUCKETS)) as fn() -> _);
-        Self { series: AtomicUsize::new(0), calls: Family::default(), errors: Family::default(), durations }
+        let (series, calls, errors, reloads, is_config_stale, audit_dropped) = Default::default();
+        Self { series, calls, errors, durations, reloads, is_config_stale, audit_dropped }
     }
 
-    pub fn begin(
-        &self,
-        method: &'static str,
-        upstream: Option<&Upstream>,
-        tool: Option<&Arc<str>>,
-        request: &Request,
-    ) -> Measure<'_> {
-        let labels = Labels {
-            upstream: upstream.map(|upstream| upstream.name.clone()).unwrap_or_default(),
-            method,
-            tool: tool.cloned().unwrap_or_default(),
-            tenant: request.context.snapshot().tenant().map(Arc::from).unwrap_or_default(),
-        };
-        Measure { metrics: self, labels, began: Instant::now(), outcome: "cancelled" }
+    pub fn note_reload(&self, has_succeeded: bool) {
+        self.reloads.get_or_create(&[("outcome", if has_succeeded { "ok" } else { "refused" })]).inc();
+        self.is_config_stale.set((!has_succeeded).into());
     }
 
-    fn record(&self, mut labels: Labels, took: Duration, outcome: &'static str) {
+    pub fn record(&self, mut labels: Labels, took: Duration, outcome: &'static str) {
         if self.calls.get(&labels).is_none() && self.series.fetch_add(1, Ordering::Relaxed) >= MAX_SERIES {
             (labels.tool, labels.tenant) = (OTHER.into(), OTHER.into());
         }
@@ -95,34 +79,39 @@ impl Metrics {
             "Event streams that are open to clients",
             ConstGauge::new(open_streams as i64),
         );
+        registry.register("config_reloads", "Attempts to put a new config in force", self.reloads.clone());
+        registry.register("config_stale", "Whether the last of those was refused", self.is_config_stale.clone());
+        registry.register("audit_dropped", "Records that the audit log lacks", self.audit_dropped.clone());
         let mut per_upstream = |name, help, read: fn(&Upstream) -> usize| {
-            let gauges = Family::<[(&str, String); 1], Gauge>::default();
+            let gauges = Family::<[(&str, Arc<str>); 1], Gauge>::default();
             for upstream in upstreams {
-                gauges.get_or_create(&[("upstream", upstream.config.name.clone())]).set(read(upstream) as i64);
+                gauges.get_or_create(&[("upstream", upstream.name().clone())]).set(read(upstream) as i64);
             }
             registry.register(name, help, gauges);
         };
         per_upstream("upstream_up", "Whether its lists could be read", |upstream| upstream.status().is_up().into());
-        per_upstream("upstream_breaker_open", "Whether calls to it are paused", |upstream| {
-            upstream.breaker.is_open().into()
+        per_upstream("upstream_breaker_open", "Whether calls to any of its replicas are paused", |upstream| {
+            upstream.replicas().any(|replica| replica.breaker.is_open()).into()
         });
-        per_upstream("upstream_running_calls", "Calls that wait for it", |upstream| upstream.concurrency.running());
+        per_upstream("upstream_running_calls", "Calls that wait for it", |upstream| {
+            upstream.replicas().map(|replica| replica.concurrency.running()).sum()
+        });
+        per_upstream("upstream_withheld_tools", "Its tools that differ from their pins", |upstream| {
+            let offers = upstream.variants.iter().filter_map(|variant| Some(upstream.offer_of(&variant.kept(None)?)));
+            offers.map(|offer| offer.items(Kind::Tool).iter().filter(|tool| tool.is_withheld).count()).sum()
+        });
+        let replicas = Family::<[(&str, Arc<str>); 2], Gauge>::default();
+        for (upstream, variant) in upstreams.iter().flat_map(|it| it.variants.iter().map(move |variant| (it, variant)))
+        {
+            let labels = [("upstream", upstream.name().clone()), ("variant", variant.name.clone())];
+            replicas
+                .get_or_create(&labels)
+                .set(variant.replicas.iter().filter(|replica| replica.is_up()).count() as i64);
+        }
+        registry.register("variant_replicas_up", "How many of its replicas are up", replicas);
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
         text
-    }
-}
-
-impl Measure<'_> {
-    pub fn end(mut self, outcome: Result<Payload>) -> Result<Payload> {
-        self.outcome = outcome_name(&outcome);
-        outcome
-    }
-}
-
-impl Drop for Measure<'_> {
-    fn drop(&mut self) {
-        self.metrics.record(self.labels.clone(), self.began.elapsed(), self.outcome);
     }
 }
 
@@ -136,6 +125,7 @@ mod tests {
         for tenant in 0..MAX_SERIES + 7 {
             let labels = Labels {
                 upstream: "up".into(),
+                variant: "default".into(),
                 method: "tools/call",
                 tool: "t".into(),
                 tenant: tenant.to_string().into(),

@@ -1,187 +1,223 @@
-//! The gateway as a handler: from a request to the upstream that answers it.
+//! The gateway as a handler: the one path from a request to the upstream that answers it.
+//!
+//! A request lets go of its [`Caller`] before it waits for an upstream, so that a long call keeps
+//! no old config, and none of that config's servers, alive.
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use serde_json::json;
-use tokio::time::Instant;
-use toolbus::toolkit::Sealer;
 use toolbus::{BoxFuture, Error, ErrorKind, Handler, Method, Payload, Principal, Request, Result};
 
-use crate::catalog::{Catalog, Item, Snapshot};
-use crate::links::{self, Links, Uris};
-use crate::metrics::Metrics;
-use crate::subscriptions;
+use crate::caller::{Caller, Found, Patience};
+use crate::catalog::Kind;
+use crate::links::{self, Uris};
+use crate::policy::{Judge, Permit, Refusal};
+use crate::rounds::{self, Round};
+use crate::shared::Shared;
+use crate::trail::{Failure, Trail};
 use crate::upstream::Upstream;
+use crate::{search, subscriptions};
 
-pub(crate) struct Router {
-    pub catalog: Arc<Catalog>,
-    pub metrics: Arc<Metrics>,
-    pub links: Links,
-    pub sealer: Sealer,
-    /// Until then, what depends on the whole catalog waits for upstreams that are still starting.
-    pub patient_until: Instant,
-}
+pub(crate) struct Router(pub Arc<Shared>);
+
+type Outcome = Result<Payload, Failure>;
 
 impl Handler for Router {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
+        let shared = &*self.0;
+        let begin = |request: &Request| {
+            let caller = shared.caller(request.context.principal());
+            (Trail::begin(shared, &caller, request), caller)
+        };
         match request.method {
-            Method::CallTool => Box::pin(self.named("tools/call", request)),
-            Method::GetPrompt => Box::pin(self.named("prompts/get", request)),
-            Method::ReadResource => Box::pin(self.read(request)),
-            Method::Complete => Box::pin(self.complete(request)),
-            Method::Listen => Box::pin(async move {
-                let view = self.whole_view(&request).await;
-                subscriptions::serve(self.uris(&view, request.context.principal()), &request).await
-            }),
-            _ => Box::pin(self.describe(request)),
+            Method::CallTool | Method::GetPrompt => {
+                let (mut trail, caller) = begin(&request);
+                Box::pin(async move {
+                    let outcome = named(shared, caller, request, &mut trail).await;
+                    trail.end(outcome)
+                })
+            }
+            Method::ReadResource | Method::Complete => {
+                let (mut trail, caller) = begin(&request);
+                Box::pin(async move {
+                    let outcome = match request.method {
+                        Method::Complete => complete(shared, caller, request, &mut trail).await,
+                        _ => read(shared, caller, request, &mut trail).await,
+                    };
+                    trail.end(outcome)
+                })
+            }
+            Method::Listen => Box::pin(async move { subscriptions::serve(shared, &request).await }),
+            _ => Box::pin(describe(shared, request)),
         }
     }
 }
 
-impl Router {
-    fn uris<'a>(&'a self, view: &'a Snapshot, caller: Option<&'a Principal>) -> Uris<'a> {
-        Uris { catalog: &self.catalog, view, links: &self.links, caller }
-    }
-
-    /// Many clients list only once, so they should not see half a catalog.
-    async fn whole_view(&self, request: &Request) -> Arc<Snapshot> {
-        self.settled(|_| true).await;
-        self.catalog.view(&request.context).await
-    }
-
-    async fn settled(&self, matters: impl Fn(&Upstream) -> bool) {
-        if Instant::now() < self.patient_until {
-            let upstreams = self.catalog.upstreams.iter().filter(|upstream| matters(upstream));
-            let settled = join_all(upstreams.map(|upstream| upstream.settled()).collect::<Vec<_>>());
-            let _ = Box::pin(tokio::time::timeout_at(self.patient_until, settled)).await;
+async fn describe(shared: &Shared, request: Request) -> Result<Payload> {
+    let caller = shared.caller(request.context.principal());
+    match Kind::of_list(&request.method) {
+        Some(Kind::Tool) if caller.searches() => Ok(search::list()),
+        Some(kind) => {
+            let view = caller.view(kind, Patience::Wait).await;
+            view.pages(&request.method, &caller.generation.upstreams, &shared.fleet.limits).page(&request)
         }
+        None if request.method == Method::Discover => Ok(caller.discovery().await),
+        None => Err(Error::method_not_found(&request.method)),
     }
+}
 
-    async fn describe(&self, request: Request) -> Result<Payload> {
-        if !request.method.is_cacheable() {
-            return Err(Error::method_not_found(&request.method));
+/// Counts a request toward its limits. That comes before any other verdict, so refusals count too.
+fn count<'a>(
+    shared: &'a Shared,
+    caller: &Caller,
+    found: Option<&Found>,
+    round: Option<&Round>,
+) -> Result<Permit<'a>, Refusal> {
+    let limits = &shared.fleet.limits;
+    let later = round.and_then(|round| round.previous.as_ref()).filter(|(stay, _)| stay.count <= limits.max_rounds);
+    shared.meters.take(&caller.charges(&shared.meters, found), later.map(|(_, token)| (&**token, limits.input_timeout)))
+}
+
+/// Everything that decides whether a call of a tool or prompt that the caller sees is sent.
+pub(crate) fn admit(
+    judge: &mut Judge<'_>,
+    Found { upstream, item }: &Found,
+    request: &mut Request,
+) -> Result<(), Refusal> {
+    item.access.check_scopes(request.context.principal()).map_err(Refusal::plain)?;
+    item.admit(request)?;
+    request.idempotent = item.hints.idempotent;
+    if request.method == Method::CallTool { judge.admit(upstream.name(), item, request.arguments()) } else { Ok(()) }
+}
+
+async fn named(shared: &Shared, caller: Caller, mut request: Request, trail: &mut Trail<'_>) -> Outcome {
+    trail.check_room()?;
+    let kind = if request.method == Method::CallTool { Kind::Tool } else { Kind::Prompt };
+    let helper = search::Helper::named_in(&request).filter(|_| kind == Kind::Tool && caller.searches());
+    if let Some(helper) = helper {
+        if helper != search::Helper::Call {
+            let _permit = count(shared, &caller, None, None)?;
+            trail.name_tool(&helper.name().into());
+            return Box::pin(helper.answer(&caller, request)).await;
         }
-        let snapshot = self.whole_view(&request).await;
-        snapshot.lists.get(&request.method).map_or_else(|| Ok(snapshot.discovery.clone()), |pages| pages.page(&request))
+        search::unwrap(&mut request)?;
+        trail.note_request(&request);
     }
+    let round = Round::open(&caller.generation.config.sealer, &mut request);
+    let found = caller.find(kind, &request.require_target().map_err(Refusal::plain)?).await;
+    let found = found.map_err(|refusal| if helper.is_some() { search::for_the_model(refusal) } else { refusal });
+    found.iter().for_each(|found| {
+        trail.aim(&found.upstream, &found.item.entry.id, (kind == Kind::Tool).then_some(&found.item.exposed))
+    });
+    let _permit = count(shared, &caller, found.as_ref().ok(), round.as_ref().ok())?;
+    let (found, round) = (found?, round.map_err(Refusal::plain)?);
+    admit(&mut caller.judge(), &found, &mut request)?;
 
-    /// The view, and in it the index of the item's upstream and the item.
-    async fn find(&self, request: &Request, is_tool: bool, name: &str) -> Result<(Arc<Snapshot>, usize, Arc<Item>)> {
-        // Any upstream whose prefix fits may turn out to have the name, or the first claim to it.
-        let caller = request.context.principal();
-        let may_have_it =
-            |upstream: &Upstream| name.starts_with(&upstream.config.prefix) && upstream.config.access.shows(caller);
-        self.settled(may_have_it).await;
-        let snapshot = self.catalog.view(&request.context).await;
-        let (noun, routes) = if is_tool { ("tool", &snapshot.tools) } else { ("prompt", &snapshot.prompts) };
-        let found = routes.get(name).cloned().ok_or_else(|| {
-            let error = Error::unknown_name(noun, name, routes.keys().map(|name| &**name));
-            match self.catalog.upstreams.iter().find(|upstream| may_have_it(upstream) && !upstream.status().is_up()) {
-                Some(upstream) => {
-                    error.context(format!("{upstream} is not up, and may have it (the gateway's log has the details)"))
-                }
-                None => error,
-            }
-        });
-        let (index, item) = found?;
-        item.access.check_scopes(caller).map(|()| (snapshot, index, item))
+    let (Found { upstream, item }, principal) = (found, caller.principal().cloned());
+    drop(caller);
+    request.params.fields.set("name", &*item.entry.id);
+    let mut result = forward(shared, &upstream, request, Some(&round), trail).await?;
+    item.entry.contract.verify(&result)?;
+    if links::has_uris(&result) {
+        let uris = Box::pin(Uris::new(shared, principal.as_ref(), Patience::None)).await;
+        links::rewrite(&mut result, &|uri| uris.outward(&upstream, uri));
     }
+    Ok(result)
+}
 
-    async fn named(&self, method: &'static str, mut request: Request) -> Result<Payload> {
-        let is_tool = request.method == Method::CallTool;
-        let (view, index, item) = match async { self.find(&request, is_tool, &request.require_target()?).await }.await {
-            Ok(found) => found,
-            Err(error) => return self.metrics.begin(method, None, None, &request).end(Err(error)),
-        };
-        let upstream = &self.catalog.upstreams[index];
-        let measure = self.metrics.begin(method, Some(upstream), is_tool.then_some(&item.exposed), &request);
-        let caller = request.context.principal().cloned();
-        request.idempotent = item.idempotent;
-        let forward = |request| self.forward(upstream, &item.entry.id, request);
-        let mut result = measure.end(item.entry.contract.enforce(request, forward).await)?;
-        self.uris(&view, caller.as_ref()).rewrite(index, &mut result);
-        Ok(result)
+/// Sends a request to the caller's variant, or to the server on which an earlier round ran.
+async fn forward(
+    shared: &Shared,
+    upstream: &Arc<Upstream>,
+    request: Request,
+    round: Option<&Round>,
+    trail: &mut Trail<'_>,
+) -> Outcome {
+    let stay = round.and_then(Round::stay);
+    if stay.is_some_and(|stay| stay.upstream != **upstream.name()) {
+        return Err(Refusal::plain(rounds::stale("is from another upstream")).into());
     }
-
-    async fn read(&self, request: Request) -> Result<Payload> {
-        let view = self.whole_view(&request).await;
-        let (caller, uri) = (request.context.principal().cloned(), request.require_target()?.into_owned());
-        let uris = self.uris(&view, caller.as_ref());
-        let route = uris.inward(&uri);
-        let upstream = route.as_ref().ok().map(|(index, _)| &*self.catalog.upstreams[*index]);
-        let measure = self.metrics.begin("resources/read", upstream, None, &request);
-        let reading = async {
-            let (index, original) = route?;
-            let outcome = self.forward(&self.catalog.upstreams[index], original, request).await;
-            let mut result = outcome.map_err(|error| match error.kind() {
-                ErrorKind::ResourceNotFound => Error::resource_not_found(&uri),
-                _ => error,
-            })?;
-            links::rewrite(&mut result, &|part| match part == original {
-                true => (original != uri).then(|| uri.clone()),
-                false => uris.outward(index, part),
-            });
-            self.catalog.upstreams[index].config.access.restrict_cache(&mut result);
-            Ok(result)
-        };
-        measure.end(reading.await)
+    let began_on = stay.and_then(|stay| upstream.variants.iter().find(|variant| *variant.name == stay.variant));
+    let variant = began_on.unwrap_or_else(|| upstream.variant(request.context.principal()));
+    began_on.inspect(|variant| trail.name_variant(variant));
+    let held = stay.and_then(|stay| shared.fleet.get(stay.backend));
+    let (outcome, replica) = match &held {
+        Some(replica) => (Box::pin(replica.send(request, true)).await.inspect(|_| replica.note_answer()), replica),
+        None => variant.send(request).await,
+    };
+    let mut result = outcome?;
+    if let Some(round) = round.filter(|_| result.is_input_required()) {
+        round.close(&mut result, (upstream, variant, replica), shared.fleet.limits.input_timeout)?;
     }
+    Ok(result)
+}
 
-    /// Sends a request that may ask for input to the item that the upstream knows as `original`.
-    ///
-    /// To the upstream all callers are one, so its state is sealed again, for this caller alone.
-    async fn forward(&self, upstream: &Upstream, original: &str, mut request: Request) -> Result<Payload> {
-        if let Some(token) = request.take_state()? {
-            let content = self.sealer.open(&Sealer::binding(&request), &token)?;
-            let state = content.strip_prefix(upstream.uri_prefix.as_bytes()).ok_or_else(|| {
-                let message = "the `requestState` is from another upstream; make the call again without it";
-                Error::new(ErrorKind::InvalidParams, message)
-            })?;
-            request.params.fields.set("requestState", &*String::from_utf8_lossy(state));
+fn check_scopes(upstream: &Upstream, caller: Option<&Principal>) -> Result<(), Refusal> {
+    upstream.config.access.check_scopes(caller).map_err(Refusal::plain)
+}
+
+async fn read(shared: &Shared, caller: Caller, mut request: Request, trail: &mut Trail<'_>) -> Outcome {
+    trail.check_room()?;
+    let (principal, round) = (caller.principal().cloned(), Round::open(&caller.generation.config.sealer, &mut request));
+    let _permit = count(shared, &caller, None, round.as_ref().ok())?;
+    let uri = request.require_target().map_err(Refusal::plain)?.into_owned();
+    let (upstream, original) = Uris::of(shared, caller, Patience::Wait).await.inward(&uri)?;
+    trail.aim(&upstream, original, None);
+    check_scopes(&upstream, principal.as_ref())?;
+    request.params.fields.set("uri", original);
+    let mut result = match forward(shared, &upstream, request, Some(&round.map_err(Refusal::plain)?), trail).await {
+        Err(Failure::Failed(error)) if error.kind() == ErrorKind::ResourceNotFound => {
+            Err(Error::resource_not_found(&uri).into())
         }
-        let mut sent = request.clone();
-        sent.params.fields.set(request.method.target_key().unwrap_or("name"), original);
-        let mut result = upstream.send(sent).await?;
-        if let Some(state) = result.fields.get_str("requestState").filter(|_| result.is_input_required()) {
-            let (lifetime, content) = (self.catalog.limits.input_timeout, upstream.qualify(&state));
-            let token = self.sealer.seal(&Sealer::binding(&request), lifetime, content.as_bytes());
-            result.fields.set("requestState", token.as_str());
-        }
-        Ok(result)
+        outcome => outcome,
+    }?;
+    let uris = Uris::new(shared, principal.as_ref(), Patience::None).await;
+    // The content of a folder may hold files that are not granted.
+    links::retain_contents(&mut result, |part| {
+        part == original || uris.caller.is_granted(Kind::Resource, &upstream, part)
+    });
+    links::rewrite(&mut result, &|part| match part == original {
+        true => (original != uri).then(|| uri.clone()),
+        false => uris.outward(&upstream, part),
+    });
+    upstream.config.access.restrict_cache(&mut result);
+    if uris.caller.generation.config.tenants.is_some() && result.fields.get("cacheScope").is_some() {
+        result.fields.set("cacheScope", "private");
     }
+    Ok(result)
+}
 
-    async fn complete(&self, mut request: Request) -> Result<Payload> {
-        let view = self.whole_view(&request).await;
-        let mut reference = request.params.fields.get("ref").and_then(|json| json.to_object().ok()).unwrap_or_default();
-        let text = |key| reference.get_str(key).map(String::from);
-        let index = match (text("type").as_deref(), text("name"), text("uri")) {
-            (Some("ref/prompt"), Some(name), _) => {
-                let (_, index, item) = self.find(&request, false, &name).await?;
-                reference.set("name", &*item.entry.id);
-                index
-            }
-            (Some("ref/resource"), _, Some(template)) => {
-                let (index, original) = self.uris(&view, request.context.principal()).inward(&template)?;
-                reference.set("uri", original);
-                index
-            }
-            _ => {
-                let message =
-                    "`params.ref` needs the type \"ref/prompt\" and a `name`, or \"ref/resource\" and a `uri`";
-                return Err(Error::new(ErrorKind::InvalidParams, message));
-            }
-        };
-        request.params.fields.set("ref", reference);
-        let (offer, upstream) = (&view.offers[index], &self.catalog.upstreams[index]);
-        let nothing = || Ok(Payload::encode(&json!({ "completion": { "values": [] } }))?);
-        if offer.server.as_ref().is_none_or(|server| server.capabilities.completions.is_none()) {
-            return nothing();
+async fn complete(shared: &Shared, caller: Caller, mut request: Request, trail: &mut Trail<'_>) -> Outcome {
+    trail.check_room()?;
+    let _permit = count(shared, &caller, None, None)?;
+    let mut reference = request.params.fields.get("ref").and_then(|json| json.to_object().ok()).unwrap_or_default();
+    let text = |key| reference.get_str(key).map(String::from);
+    let (key, upstream, original) = match (text("type").as_deref(), text("name"), text("uri")) {
+        (Some("ref/prompt"), Some(name), _) => {
+            let Found { upstream, item } = caller.find(Kind::Prompt, &name).await?;
+            drop(caller);
+            ("name", upstream, item.entry.id.clone())
         }
-        let measure = self.metrics.begin("completion/complete", Some(upstream), None, &request);
-        measure.end(match upstream.send(request).await {
-            Err(error) if error.kind() == ErrorKind::MethodNotFound => nothing(),
-            outcome => outcome,
-        })
+        (Some("ref/resource"), _, Some(template)) => {
+            let (upstream, original) = Uris::of(shared, caller, Patience::Wait).await.inward(&template)?;
+            ("uri", upstream, original.into())
+        }
+        _ => {
+            let message = "`params.ref` needs the type \"ref/prompt\" and a `name`, or \"ref/resource\" and a `uri`";
+            return Err(Refusal::plain(Error::new(ErrorKind::InvalidParams, message)).into());
+        }
+    };
+    trail.aim(&upstream, &original, None);
+    reference.set(key, original.as_str());
+    request.params.fields.set("ref", reference);
+    let principal = request.context.principal();
+    check_scopes(&upstream, principal)?;
+    let nothing = || Ok(Payload::encode(&json!({ "completion": { "values": [] } })).map_err(Error::from)?);
+    if !upstream.offer(upstream.variant(principal), principal).await.is_some_and(|offer| offer.completes) {
+        return nothing();
+    }
+    match forward(shared, &upstream, request, None, trail).await {
+        Err(Failure::Failed(error)) if error.kind() == ErrorKind::MethodNotFound => nothing(),
+        outcome => outcome,
     }
 }

@@ -72,6 +72,11 @@ impl Json {
         scan::nests_deeper(self.0.as_bytes(), limit)
     }
 
+    /// Fails on a repeated key at any depth, which two readers could take differently.
+    pub fn check_keys(&self) -> serde_json::Result<()> {
+        crate::unique::check(self)
+    }
+
     /// Splits an object into its members. Fails on any other value, and on a repeated key.
     pub fn to_object(&self) -> serde_json::Result<Object> {
         Object::parse(&self.0)

@@ -15,6 +15,7 @@ mod revision;
 mod rpc_error;
 mod scan;
 pub mod types;
+mod unique;
 
 pub use decode::{Malformed, Packet};
 pub use json::Json;

@@ -104,7 +104,7 @@ async fn server() -> (Child, String) {
 async fn through_gateway(settings: &str, revision: &str) -> BTreeMap<String, Vec<String>> {
     let (_server, url) = server().await;
     let text = format!("[upstreams.server]\nurl = {url:?}\nprefix = \"\"\n{settings}");
-    let gateway = Gateway::start(Config::parse(&text, "toolbus.toml", |_| None).unwrap());
+    let gateway = Gateway::start(Config::parse(&text, "toolbus.toml", |_| None).unwrap()).unwrap();
     let listener = gateway.bind(Some("127.0.0.1:0")).await.unwrap();
     let url = listener.url();
     tokio::spawn(listener.serve_until(std::future::pending()));

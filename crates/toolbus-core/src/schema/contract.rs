@@ -48,6 +48,11 @@ impl Contract {
         Ok(Self { headers: ParamHeaders::from_schema(input)?, ..Self::default() })
     }
 
+    /// Whether it holds the arguments to a schema.
+    pub fn checks_arguments(&self) -> bool {
+        self.input.is_some()
+    }
+
     /// Refuses an argument whose name is nearly one of these.
     pub(crate) fn spelled(self, names: Vec<String>) -> Self {
         Self { names, ..self }
@@ -60,6 +65,11 @@ impl Contract {
     {
         self.admit(&mut request)?;
         let result = call(request).await?;
+        self.verify(&result).map(|()| result)
+    }
+
+    /// The last step of [`Contract::enforce`].
+    pub fn verify(&self, result: &Payload) -> Result<()> {
         let succeeded = || result.result_type() == "complete" && result.fields.get("isError") != Some(&Json::TRUE);
         if let Some(validator) = self.output.as_ref().filter(|_| succeeded()) {
             let data =
@@ -71,10 +81,11 @@ impl Contract {
                 )
             })?;
         }
-        Ok(result)
+        Ok(())
     }
 
-    fn admit(&self, request: &mut Request) -> Result<()> {
+    /// The first step of [`Contract::enforce`]. It may correct the arguments.
+    pub fn admit(&self, request: &mut Request) -> Result<()> {
         self.headers.check(request)?;
         // From here on the arguments may change, and the headers say nothing about them.
         request.context.mirrored = false;

@@ -7,7 +7,6 @@ mod explain;
 mod form;
 mod generate;
 mod spelling;
-mod unique;
 mod validator;
 
 pub use contract::Contract;

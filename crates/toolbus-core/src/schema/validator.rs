@@ -5,7 +5,7 @@ use jsonschema::json::JsonText;
 use serde_json::Value;
 use toolbus_protocol::Json;
 
-use super::{bounds, coerce, explain, unique};
+use super::{bounds, coerce, explain};
 
 /// Past this size, a value is checked only as far as its first fault.
 const LARGE: usize = 256 << 10;
@@ -42,7 +42,7 @@ impl Validator {
         let mut corrected = None;
         for round in 0.. {
             let value = corrected.as_ref().unwrap_or(given);
-            unique::check(value).map_err(|error| format!("- {error}"))?;
+            value.check_keys().map_err(|error| format!("- {error}"))?;
             let next = self.faults(value, |faults| {
                 let next = coerce::correct(value, faults).filter(|_| round < COERCIONS);
                 next.ok_or_else(|| explain::faults(faults, &self.schema))

@@ -1,69 +1,70 @@
-//! Everything that the upstreams offer, merged into one immutable snapshot.
+//! From what servers list to what one caller sees.
+//!
+//! A [`Listing`] is what a server said. An [`Offer`] is that under the config's names and settings.
+//! A [`View`] joins the offers that a caller may see.
 
+pub(crate) mod discovery;
+mod item;
 pub(crate) mod names;
 mod offer;
 mod resources;
-mod snapshot;
-mod views;
+mod view;
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::{Arc, LazyLock};
 
-use arc_swap::ArcSwap;
-use parking_lot::Mutex;
-use toolbus::toolkit::{Access, Hub};
-use toolbus::types::Implementation;
-use toolbus::{Limits, Method};
+use toolbus::toolkit::List;
+use toolbus::types::DiscoverResult;
+use toolbus::{Change, Method};
 
-pub(crate) use self::offer::{Item, Offer};
+pub(crate) use self::item::Item;
+pub(crate) use self::offer::Offer;
 pub(crate) use self::resources::Claim;
-pub(crate) use self::snapshot::Snapshot;
-use crate::upstream::Upstream;
+pub(crate) use self::view::{View, Views};
 
 pub(crate) const LISTS: [Method; 4] = toolbus::toolkit::Catalog::LISTS;
 
-pub(crate) struct Catalog {
-    pub upstreams: Vec<Arc<Upstream>>,
-    pub snapshot: ArcSwap<Snapshot>,
-    pub hub: Hub,
-    pub limits: Limits,
-    pub info: Implementation,
-    offers: Mutex<Vec<Arc<Offer>>>,
-    is_same_for_all: bool,
-    views: views::Views,
+pub(crate) struct Listing {
+    pub server: DiscoverResult,
+    /// In the order of [`LISTS`], where they have been read.
+    pub lists: [Option<Arc<List>>; 4],
 }
 
-impl Catalog {
-    pub fn new(upstreams: Vec<Arc<Upstream>>, limits: Limits) -> Self {
-        let info = Implementation::new("toolbus", env!("CARGO_PKG_VERSION"));
-        let offers = vec![Arc::default(); upstreams.len()];
-        let snapshot = ArcSwap::from_pointee(Snapshot::new(&upstreams, &offers, &info, &limits));
-        let differs = |upstream: &Arc<Upstream>| {
-            upstream.config.lists_by_caller || upstream.config.conditions().any(Access::hides)
-        };
-        let (is_same_for_all, views) = (!upstreams.iter().any(differs), views::Views::new());
-        Self {
-            upstreams,
-            snapshot,
-            hub: Hub::default(),
-            limits,
-            info,
-            offers: Mutex::new(offers),
-            is_same_for_all,
-            views,
+/// Templates count as resources.
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub(crate) enum Kind {
+    Tool,
+    Prompt,
+    Resource,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Tool, Self::Prompt, Self::Resource];
+
+    pub fn of_list(list: &Method) -> Option<Self> {
+        let change = Change::of_list(list)?;
+        Self::ALL.into_iter().find(|kind| kind.change() == change)
+    }
+
+    pub fn change(self) -> Change {
+        match self {
+            Self::Tool => Change::Tools,
+            Self::Prompt => Change::Prompts,
+            Self::Resource => Change::Resources,
         }
     }
 
-    /// Changes one upstream's offer. Subscriptions hear only of the lists that now read differently.
-    pub fn update(&self, index: usize, change: impl FnOnce(&mut Offer)) {
-        let mut offers = self.offers.lock();
-        change(Arc::make_mut(&mut offers[index]));
-        let snapshot = Arc::new(Snapshot::new(&self.upstreams, &offers, &self.info, &self.limits));
-        let previous = self.snapshot.swap(snapshot.clone());
-        let reported: HashSet<_> = previous.notes.iter().collect();
-        for note in snapshot.notes.iter().filter(|note| !reported.contains(note)) {
-            tracing::warn!(parent: None, "{note}");
-        }
-        snapshot.changes(&previous).iter().for_each(|change| self.hub.publish(change));
+    pub fn plural(self) -> &'static str {
+        ["tools", "prompts", "resources"][self as usize]
     }
+
+    pub fn noun(self) -> &'static str {
+        self.plural().trim_end_matches('s')
+    }
+}
+
+/// A hash with a secret key, so that nobody can make two values collide.
+pub(crate) fn digest(value: impl Hash) -> u64 {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    KEY.hash_one(value)
 }

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-const MAX_NAME: usize = 64;
+pub(crate) const MAX_NAME: usize = 64;
 /// Leaves room for a part of the name and its digest.
 pub(crate) const MAX_PREFIX: usize = 48;
 

@@ -1,66 +1,80 @@
-//! What one upstream offers, under the names that callers see.
+//! What one server offers, under the names that callers see.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
-use toolbus::toolkit::{Access, Entry, List, UriTemplate};
-use toolbus::types::DiscoverResult;
-use toolbus::{Json, Method};
+use toolbus::{Error, Method};
 
-use super::names;
+use super::{Item, Kind, LISTS, Listing, names};
 use crate::config::UpstreamConfig;
+use crate::pins::Pins;
 
-#[derive(Clone, Default)]
 pub(crate) struct Offer {
-    pub server: Option<DiscoverResult>,
-    lists: HashMap<Method, Arc<[Arc<Item>]>>,
-}
-
-/// A tool, prompt, resource or template.
-pub(crate) struct Item {
-    /// As the upstream declares it.
-    pub entry: Arc<Entry>,
-    /// The name, URI or template that callers know it by.
-    pub exposed: Arc<str>,
-    pub listed: Json,
-    /// A template that does not parse is routed by its scheme alone.
-    pub template: Option<UriTemplate>,
-    /// Whether a call may be sent again after a broken connection.
-    pub idempotent: bool,
-    /// The conditions on it and on its upstream.
-    pub access: Access,
+    /// No other offer has it.
+    pub id: u64,
+    pub listing: Weak<Listing>,
+    pub serves_resources: bool,
+    pub completes: bool,
+    /// By [`Kind`], in the server's order.
+    items: [Vec<Arc<Item>>; 3],
+    named: [HashMap<Arc<str>, Arc<Item>>; 2],
 }
 
 impl Offer {
-    pub fn items(&self, list: &Method) -> &[Arc<Item>] {
-        self.lists.get(list).map_or(&[], |items| items)
-    }
-
-    pub fn filtered(&self, keep: impl Fn(&Item) -> bool) -> Self {
-        let kept = |items: &Arc<[Arc<Item>]>| items.iter().filter(|item| keep(item)).cloned().collect();
-        Self {
-            server: self.server.clone(),
-            lists: self.lists.iter().map(|(list, items)| (list.clone(), kept(items))).collect(),
-        }
-    }
-
-    pub fn set(&mut self, method: &Method, list: &List, config: &UpstreamConfig) {
-        let mut spellings = HashMap::<_, usize>::new();
-        list.entries().iter().for_each(|entry| *spellings.entry(names::sanitize(&entry.id)).or_default() += 1);
-        let item = |entry: &Arc<Entry>| {
-            let mut exposed = entry.id.clone();
-            let mut listed = entry.declared.clone();
-            if matches!(method, Method::ListTools | Method::ListPrompts) {
-                exposed = names::expose(&config.prefix, &entry.id, |plain| spellings[plain] > 1);
-                listed = listed.to_object().unwrap_or_default().with("name", exposed.as_str()).into();
+    /// `note` takes what the operator should know.
+    pub fn new(
+        listing: &Arc<Listing>,
+        config: &UpstreamConfig,
+        pins: Option<&Pins>,
+        note: &mut dyn FnMut(String),
+    ) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let (offers, (items, named)) = (&listing.server.capabilities, Default::default());
+        let (serves_resources, completes) = (offers.resources.is_some(), offers.completions.is_some());
+        let (id, source) = (MADE.fetch_add(1, Ordering::Relaxed), Arc::downgrade(listing));
+        let mut offer = Self { id, listing: source, serves_resources, completes, items, named };
+        for (method, list) in LISTS.iter().zip(&listing.lists) {
+            let (Some(list), Some(kind)) = (list, Kind::of_list(method)) else { continue };
+            let mut spellings = HashMap::<_, usize>::new();
+            list.entries().iter().for_each(|entry| *spellings.entry(names::sanitize(&entry.id)).or_default() += 1);
+            for entry in list.entries() {
+                let given =
+                    config.tools.get(&entry.id).and_then(|tool| tool.name.clone()).filter(|_| kind == Kind::Tool);
+                let exposed = match (&given, kind) {
+                    (Some(name), _) => name.clone(),
+                    (None, Kind::Resource) => entry.id.clone(),
+                    (None, _) => names::expose(&config.prefix, &entry.id, |plain| spellings[plain] > 1),
+                };
+                if kind == Kind::Tool && given.is_none() && config.renamed.contains(&exposed) {
+                    note(format!("the tool {:?} is set aside, since `[tools]` gives its name to another", entry.id));
+                    continue;
+                }
+                let mut item = Item::new(method, entry, &exposed, config, note);
+                if let Some(why) =
+                    pins.filter(|_| kind == Kind::Tool).and_then(|pins| pins.objection(&config.name, entry))
+                {
+                    note(format!("the tool {:?} is withheld until `toolbus pin` accepts it: {why}", entry.id));
+                    item.is_withheld = true;
+                }
+                let item = Arc::new(item);
+                offer.named.get_mut(kind as usize).map(|named| named.insert(item.exposed.clone(), item.clone()));
+                offer.items[kind as usize].push(item);
             }
-            let template = (*method == Method::ListTemplates).then(|| UriTemplate::parse(&entry.id).ok()).flatten();
-            let configured = config.tools.get(&entry.id).filter(|_| *method == Method::ListTools);
-            let idempotent =
-                configured.and_then(|tool| tool.idempotent).unwrap_or(entry.idempotent && config.trust_annotations);
-            let access = configured.iter().fold(config.access.clone(), |access, tool| access.and(&tool.access));
-            Arc::new(Item { entry: entry.clone(), exposed: exposed.into(), listed, template, idempotent, access })
-        };
-        self.lists.insert(method.clone(), list.entries().iter().map(item).collect());
+            // A setting under a misspelled name would do nothing.
+            for name in config.tools.keys().filter(|name| *method == Method::ListTools && list.get(name).is_none()) {
+                let error = Error::unknown_name("tool", name, list.entries().iter().map(|entry| &*entry.id));
+                note(format!("an entry of `[tools]` has no effect: {error}"));
+            }
+        }
+        offer
+    }
+
+    pub fn items(&self, kind: Kind) -> &[Arc<Item>] {
+        &self.items[kind as usize]
+    }
+
+    pub fn named(&self, kind: Kind, exposed: &str) -> Option<&Arc<Item>> {
+        self.named.get(kind as usize)?.get(exposed)
     }
 }

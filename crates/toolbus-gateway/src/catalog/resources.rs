@@ -6,9 +6,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use toolbus::{Json, Method};
+use toolbus::Method;
 
-use super::offer::{Item, Offer};
+use super::Item;
 use crate::upstream::Upstream;
 
 /// Upstreams are named by their index.
@@ -30,32 +30,20 @@ pub(crate) enum Claim {
 }
 
 impl Resources {
-    pub fn new(offers: &[Arc<Offer>]) -> Self {
-        let mut all = Self::default();
-        for (index, offer) in offers.iter().enumerate() {
-            if offer.server.as_ref().is_some_and(|server| server.capabilities.resources.is_some()) {
-                all.servers.push(index);
-            }
-            let templates = offer.items(&Method::ListTemplates);
-            all.templates.extend(templates.iter().map(|item| (index, item.clone())));
-            for item in offer.items(&Method::ListResources).iter().chain(templates) {
-                for (table, key) in [(&mut all.claims, &*item.entry.id), (&mut all.schemes, scheme(&item.entry.id))] {
-                    let claimants = table.entry(key.into()).or_default();
-                    claimants.extend((claimants.last() != Some(&index)).then_some(index));
-                }
+    pub fn new(servers: Vec<usize>, items: &[(usize, Arc<Item>)]) -> Self {
+        let mut all = Self { servers, ..Self::default() };
+        all.templates.extend(items.iter().filter(|(_, item)| item.list == Method::ListTemplates).cloned());
+        for (index, item) in items {
+            for (table, key) in [(&mut all.claims, &*item.entry.id), (&mut all.schemes, scheme(&item.entry.id))] {
+                let claimants = table.entry(key.into()).or_default();
+                claimants.extend((claimants.last() != Some(index)).then_some(index));
             }
         }
         all
     }
 
-    /// An item as callers see it.
-    pub fn listed(&self, list: &Method, item: &Item, upstream: &Upstream) -> Json {
-        match (&self.claims[&item.entry.id][..], item.listed.to_object()) {
-            ([_, _, ..], Ok(members)) => {
-                members.with(list.list_terms().unwrap_or_default().1, upstream.qualify(&item.entry.id).as_str()).into()
-            }
-            _ => item.listed.clone(),
-        }
+    pub fn is_contested(&self, item: &Item) -> bool {
+        self.claims.get(&item.entry.id).is_some_and(|claimants| claimants.len() > 1)
     }
 
     /// What the lists say about a URI, or about a template's text.

@@ -8,118 +8,94 @@ use toolbus::toolkit::Access;
 use toolbus::transport::{Http, Transport};
 use toolbus::{Error, ErrorKind, Principal, Result};
 
-use super::reader::{Field, Read, Table};
-use super::target::path;
-
-const OF_CLIENT: &[&str] = &["client_id", "client_secret", "private_key", "algorithm", "key_id"];
+use super::reader::{Field, Table};
 
 /// Makes the transport for one caller, given a way to get that caller's latest token.
 pub(crate) type OnBehalf =
     Arc<dyn Fn(Arc<dyn Fn() -> Option<String> + Send + Sync>) -> Arc<dyn Transport> + Send + Sync>;
 
-fn text(table: &Table<'_>, key: &str) -> Read<Option<String>> {
-    table.get(key).map(|field| field.text()).transpose()
+#[derive(Clone, Copy)]
+enum Grant {
+    ClientCredentials,
+    Login,
+    TokenExchange,
 }
 
-fn texts(table: &Table<'_>, key: &str) -> Read<Vec<String>> {
-    Ok(table.get(key).map(|field| field.texts()).transpose()?.unwrap_or_default())
+fn usable<T>(table: &Table<'_>, outcome: Result<T>) -> Option<T> {
+    table.own.around.keep(outcome.map_err(|error| table.fault(&format!("cannot be used: {error}"))))
 }
 
-fn required<'a>(table: &Table<'a>, key: &str) -> Read<Field<'a>> {
-    table.get(key).ok_or_else(|| table.fault(&format!("needs `{key}`")))
-}
-
-pub(super) fn file(field: &Field<'_>) -> Read<Vec<u8>> {
-    std::fs::read(path(field)?).map_err(|error| field.fault(&format!("cannot be read ({error})")).local())
-}
-
-fn usable<T>(table: &Table<'_>, outcome: Result<T>) -> Read<T> {
-    outcome.map_err(|error| table.fault(&format!("cannot be used: {error}")))
-}
-
-fn credentials(table: &Table<'_>) -> Read<Option<Credentials>> {
-    let Some(id) = text(table, "client_id")? else { return Ok(None) };
-    Ok(Some(match (text(table, "client_secret")?, table.get("private_key")) {
-        (Some(secret), None) => Credentials::secret(&id, &secret),
-        (None, Some(key)) => {
-            let (algorithm, key_id) = (text(table, "algorithm")?.unwrap_or("RS256".into()), text(table, "key_id")?);
-            usable(table, Credentials::private_key(&id, &file(&key)?, &algorithm, key_id.as_deref()))?
+fn credentials(table: &Table<'_>) -> Option<Credentials> {
+    let (id, secret) = (table.need("client_id", Field::text), table.read("client_secret", Field::text));
+    match table.get("private_key") {
+        None => id.map(|id| secret.map_or(Credentials::public(&id), |secret| Credentials::secret(&id, &secret))),
+        Some(key) if table.has("client_secret") => {
+            table.report(key.fault("cannot go with `client_secret`; keep one of the two"));
+            None
         }
-        (None, None) => Credentials::public(&id),
-        (Some(_), Some(key)) => return Err(key.fault("cannot go with `client_secret`; keep one of the two")),
-    }))
+        Some(_) => {
+            let algorithm = table.read("algorithm", Field::text).unwrap_or("RS256".into());
+            let (key, key_id) = (table.read("private_key", Field::file), table.read("key_id", Field::text));
+            usable(table, Credentials::private_key(&id?, &key?, &algorithm, key_id.as_deref()))
+        }
+    }
 }
 
-pub(super) fn inbound(table: &Table<'_>, listen: &str) -> Read<Arc<dyn Authenticator>> {
-    table.only(&[
-        "resource",
-        "issuer",
-        "audiences",
-        "jwks_url",
-        "algorithms",
-        "scopes",
-        "implies",
-        "tenant_claim",
-        "ca",
-        "introspection",
-        "keys",
-    ])?;
+pub(super) fn inbound(table: &Table<'_>, listen: &str) -> Option<Arc<dyn Authenticator>> {
+    let faults = table.own.around.count();
+    let text = |key| table.read(key, Field::text);
     // API keys alone need no identifier that clients agree on.
-    let resource = if table.get("issuer").is_some() {
-        Some(required(table, "resource")?.text()?)
-    } else {
-        text(table, "resource")?
-    };
+    let resource = if table.has("issuer") { table.need("resource", Field::text) } else { text("resource") };
     let mut server = ResourceServer::new(&resource.unwrap_or(format!("http://{listen}/mcp")));
-    server = text(table, "issuer")?.as_deref().into_iter().fold(server, ResourceServer::issuer);
-    server = text(table, "jwks_url")?.as_deref().into_iter().fold(server, ResourceServer::jwks_url);
-    server = text(table, "tenant_claim")?.as_deref().into_iter().fold(server, ResourceServer::tenant_claim);
-    server = texts(table, "audiences")?.iter().fold(server, |server, one| server.audience(one));
-    server = texts(table, "algorithms")?.iter().fold(server, |server, one| server.algorithm(one));
-    server = texts(table, "scopes")?.iter().fold(server, |server, one| server.scope(one));
-    server = table.get("ca").as_ref().map(file).transpose()?.into_iter().fold(server, ResourceServer::extra_ca);
-    for broad in table.members("implies")? {
-        server = broad.texts()?.iter().fold(server, |server, narrow| server.implies(broad.key, narrow));
+    server = text("issuer").as_deref().into_iter().fold(server, ResourceServer::issuer);
+    server = text("jwks_url").as_deref().into_iter().fold(server, ResourceServer::jwks_url);
+    server = text("tenant_claim").as_deref().into_iter().fold(server, ResourceServer::tenant_claim);
+    server = table.each("audiences", Field::text).iter().fold(server, |server, one| server.audience(one));
+    server = table.each("algorithms", Field::text).iter().fold(server, |server, one| server.algorithm(one));
+    server = table.each("scopes", Field::text).iter().fold(server, |server, one| server.scope(one));
+    server = table.read("ca", Field::file).into_iter().fold(server, ResourceServer::extra_ca);
+    if let Some(implied) = table.read("implies", Field::table) {
+        for broad in implied.fields().map(|field| field.key) {
+            server = implied.each(broad, Field::text).iter().fold(server, |server, one| server.implies(broad, one));
+        }
     }
-    if let Some(asking) = table.get("introspection").map(|field| field.table()).transpose()? {
-        asking.only(&[OF_CLIENT, &["url"]].concat())?;
-        let client = credentials(&asking)?.ok_or_else(|| asking.fault("needs `client_id`"))?;
-        server = server.introspection(client, text(&asking, "url")?.as_deref());
+    if let Some(asking) = table.read("introspection", Field::table)
+        && let Some(client) = credentials(&asking)
+    {
+        server = server.introspection(client, asking.read("url", Field::text).as_deref());
     }
-    for named in table.members("keys")? {
-        let entry = named.table()?;
-        entry.only(&["key", "scopes"])?;
-        let caller = Principal::new(named.key).with_scopes(texts(&entry, "scopes")?.iter().map(String::as_str));
-        server = server.api_key(&required(&entry, "key")?.text()?, caller);
+    for entry in table.tables("keys") {
+        let caller = Principal::new(entry.own.key).with_scopes(entry.each("scopes", Field::text).iter().map(|s| &**s));
+        server = entry.need("key", Field::text).iter().fold(server, |server, key| server.api_key(key, caller.clone()));
     }
-    usable(table, server.build())
+    // With a value missing, the rest would seem to be at fault.
+    (table.own.around.count() == faults).then(|| usable(table, server.build()))?
 }
 
-pub(super) fn tls(table: &Table<'_>) -> Read<Tls> {
-    table.only(&["certificate", "key"])?;
-    usable(table, Tls::from_pem(&file(&required(table, "certificate")?)?, &file(&required(table, "key")?)?))
+pub(super) fn tls(table: &Table<'_>) -> Option<Tls> {
+    let (chain, key) = (table.need("certificate", Field::file), table.need("key", Field::file));
+    usable(table, Tls::from_pem(&chain?, &key?))
+}
+
+/// The names and values under `claims`.
+pub(super) fn claims(table: &Table<'_>) -> Vec<(String, String)> {
+    let claim = |field: &Field<'_>| Some((field.key.to_owned(), field.around.keep(field.text())?));
+    table.members("claims").iter().filter_map(claim).collect()
 }
 
 /// The `scopes` and `claims` of an upstream or a tool.
-pub(super) fn access(table: &Table<'_>) -> Read<Access> {
-    let mut access = texts(table, "scopes")?.iter().fold(Access::default(), |access, scope| access.scope(scope));
-    for claim in table.members("claims")? {
-        let (name, value) = (claim.key.to_owned(), claim.text()?);
-        access = access.allow(move |caller| caller.has_claim(&name, &value));
-    }
-    Ok(access)
+pub(super) fn access(table: &Table<'_>) -> Access {
+    let access = table.each("scopes", Field::text).iter().fold(Access::default(), |access, scope| access.scope(scope));
+    let demand = |access: Access, (name, value): (String, String)| access.allow(move |it| it.has_claim(&name, &value));
+    claims(table).into_iter().fold(access, demand)
 }
 
 /// An upstream's transport with its `auth`, and for a token exchange what makes each caller's.
-pub(super) fn outbound(upstream: &Table<'_>, table: &Table<'_>, http: Http) -> Read<(Http, Option<OnBehalf>)> {
-    let (ca, proxy) = (upstream.get("ca").as_ref().map(file).transpose()?, text(upstream, "proxy")?);
-    table.only(&[OF_CLIENT, &["grant", "issuer", "scopes", "tokens", "dpop", "allow_private"]].concat())?;
-    let flag = |key| Ok(table.get(key).map(|field| field.flag()).transpose()? == Some(true));
-    let (client, issuer, scopes) = (credentials(table)?, text(table, "issuer")?, texts(table, "scopes")?);
-    if issuer.is_none() && ["client_secret", "private_key"].iter().any(|key| table.get(key).is_some()) {
-        return Err(table.fault("needs `issuer`, so that the upstream cannot choose who gets the credentials"));
-    }
-    let (dpop, allows_private, pinned) = (flag("dpop")?, flag("allow_private")?, issuer.clone());
+pub(super) fn outbound(upstream: &Table<'_>, table: &Table<'_>, http: Http) -> Option<(Http, Option<OnBehalf>)> {
+    let (ca, proxy) = (upstream.read("ca", Field::file), upstream.read("proxy", Field::text));
+    let [dpop, allows_private] = ["dpop", "allow_private"].map(|key| table.read(key, Field::flag) == Some(true));
+    let (issuer, scopes) = (table.read("issuer", Field::text), table.each("scopes", Field::text));
+    let pinned = issuer.clone();
     let finish = move |mut oauth: OAuth| {
         oauth = scopes.iter().fold(oauth, |oauth, scope| oauth.scope(scope));
         oauth = pinned.as_deref().into_iter().fold(oauth, OAuth::issuer);
@@ -128,26 +104,32 @@ pub(super) fn outbound(upstream: &Table<'_>, table: &Table<'_>, http: Http) -> R
         oauth = if dpop { oauth.dpop() } else { oauth };
         if allows_private { oauth.allow_private() } else { oauth }
     };
-    let grant = required(table, "grant")?;
-    match (&*grant.text()?, client, issuer) {
-        ("login", client, _) => {
-            let store = table
-                .get("tokens")
-                .map_or_else(|| usable(table, FileStore::for_user()), |dir| path(&dir).map(FileStore::new))?;
-            Ok((http.auth(finish(client.into_iter().fold(OAuth::saved(store), OAuth::client))), None))
+    let grants = [
+        ("client_credentials", Grant::ClientCredentials),
+        ("login", Grant::Login),
+        ("token_exchange", Grant::TokenExchange),
+    ];
+    let grant = table.need("grant", |field| field.choice(&grants))?;
+    let has_secrets = matches!(grant, Grant::TokenExchange) || table.has("client_secret") || table.has("private_key");
+    if has_secrets && !table.has("issuer") {
+        table.report(table.fault("needs `issuer`, so that the upstream cannot choose who gets secrets and tokens"));
+    }
+    match grant {
+        Grant::Login => {
+            let folder = table.read("tokens", Field::path);
+            let store = folder.map(FileStore::new).or_else(|| usable(table, FileStore::for_user()))?;
+            let client = table.has("client_id").then(|| credentials(table)).flatten();
+            Some((http.auth(finish(client.into_iter().fold(OAuth::saved(store), OAuth::client))), None))
         }
-        ("client_credentials", Some(client), _) => Ok((http.auth(finish(OAuth::client_credentials(client))), None)),
-        ("token_exchange", Some(client), Some(issuer)) => {
-            let shared = http.clone();
+        Grant::ClientCredentials => Some((http.auth(finish(OAuth::client_credentials(credentials(table)?))), None)),
+        Grant::TokenExchange => {
+            let (client, issuer, shared) = (credentials(table)?, issuer?, http.clone());
             let on_behalf: OnBehalf = Arc::new(move |latest| {
                 let none = || Error::new(ErrorKind::Unauthorized, "the caller has no token that could be exchanged");
                 let subject = move || std::future::ready(latest().ok_or_else(none));
                 Arc::new(shared.clone().auth(finish(OAuth::token_exchange(&issuer, client.clone(), subject))))
             });
-            Ok((http, Some(on_behalf)))
+            Some((http, Some(on_behalf)))
         }
-        ("client_credentials" | "token_exchange", None, _) => Err(table.fault("needs `client_id`")),
-        ("token_exchange", ..) => Err(table.fault("needs `issuer`, the only place that callers' tokens may go")),
-        _ => Err(grant.fault("must be \"client_credentials\", \"login\" or \"token_exchange\"")),
     }
 }

@@ -1,41 +1,58 @@
 //! TOML and JSON as one tree whose nodes know their place in the file.
 
-use std::path::Path;
+use std::fmt;
 
 use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-/// What is wrong at a byte offset. It never quotes the line, which may hold a secret.
+/// What is wrong at a place. It never quotes the line, which may hold a secret.
+#[derive(Clone)]
 pub(super) struct Fault {
+    /// An offset into all of the config's files, laid end to end.
     pub at: usize,
+    /// The key, if the message does not name it.
+    pub subject: String,
     pub message: String,
+    pub weight: Weight,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Weight {
+    Error,
     /// The file is right, but this machine lacks a variable or a file that it names.
-    pub is_local: bool,
+    Local,
+    Warning,
 }
 
 impl Fault {
     pub fn new(at: usize, message: impl Into<String>) -> Self {
-        Self { at, message: message.into(), is_local: false }
+        Self { at, subject: String::new(), message: message.into(), weight: Weight::Error }
     }
 
     pub fn local(self) -> Self {
-        Self { is_local: true, ..self }
+        Self { weight: Weight::Local, ..self }
     }
 
-    pub fn locate(self, path: &Path, text: &str) -> String {
-        let before = &text[..text.floor_char_boundary(self.at)];
-        let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-        format!("{}:{}:{column}: {}", path.display(), before.matches('\n').count() + 1, self.message)
+    pub fn warning(self) -> Self {
+        Self { weight: Weight::Warning, ..self }
     }
 }
 
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}", self.subject, if self.subject.is_empty() { "" } else { " " }, self.message)
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Node {
     pub at: usize,
     pub value: Value,
 }
 
+#[derive(Clone)]
 pub(super) enum Value {
     Null,
     Bool(bool),
@@ -47,21 +64,50 @@ pub(super) enum Value {
     Table(Vec<Member>),
 }
 
+#[derive(Clone)]
 pub(super) struct Member {
     pub at: usize,
     pub key: String,
     pub node: Node,
 }
 
-pub(super) fn toml(text: &str) -> Result<Node, Fault> {
-    let root = DeTable::parse(text).map_err(|error| {
-        Fault::new(error.span().map_or(0, |span| span.start), format!("this is not valid TOML: {}", error.message()))
-    })?;
-    Ok(from_toml(Spanned::new(0..0, DeValue::Table(root.into_inner()))))
+impl Node {
+    /// Lays `over` on this node. Tables merge key by key, and any other value is replaced.
+    pub fn overlay(&mut self, over: &Self) {
+        let (Value::Table(own), Value::Table(given)) = (&mut self.value, &over.value) else {
+            return self.clone_from(over);
+        };
+        self.at = over.at;
+        for member in given {
+            // Header names that differ only in case are one name.
+            match own.iter_mut().find(|other| other.key.eq_ignore_ascii_case(&member.key)) {
+                Some(other) if other.key == member.key => other.node.overlay(&member.node),
+                Some(other) => other.clone_from(member),
+                None => own.push(member.clone()),
+            }
+        }
+    }
+
+    pub fn remove(&mut self, keys: &[&str]) {
+        if let Value::Table(members) = &mut self.value {
+            members.retain(|member| !keys.contains(&&*member.key));
+        }
+    }
 }
 
-fn from_toml(value: Spanned<DeValue<'_>>) -> Node {
-    let at = value.span().start;
+/// `start` is the offset of the text among the config's files.
+pub(super) fn toml(text: &str, start: usize) -> Result<Node, Fault> {
+    let root = DeTable::parse(text).map_err(|error| {
+        Fault::new(
+            start + error.span().map_or(0, |span| span.start),
+            format!("this is not valid TOML: {}", error.message()),
+        )
+    })?;
+    Ok(from_toml(Spanned::new(0..0, DeValue::Table(root.into_inner())), start))
+}
+
+fn from_toml(value: Spanned<DeValue<'_>>, start: usize) -> Node {
+    let at = start + value.span().start;
     let value = match value.into_inner() {
         DeValue::String(text) => Value::Text(text.into_owned()),
         DeValue::Integer(number) => {
@@ -72,12 +118,12 @@ fn from_toml(value: Spanned<DeValue<'_>>) -> Node {
         DeValue::Boolean(value) => Value::Bool(value),
         // A revision is a date, and is easily written without quotes.
         DeValue::Datetime(date) => Value::Text(date.to_string()),
-        DeValue::Array(items) => Value::List(items.into_iter().map(from_toml).collect()),
+        DeValue::Array(items) => Value::List(items.into_iter().map(|item| from_toml(item, start)).collect()),
         DeValue::Table(table) => {
             let members = table.into_iter().map(|(key, value)| Member {
-                at: key.span().start,
+                at: start + key.span().start,
                 key: key.into_inner().into_owned(),
-                node: from_toml(value),
+                node: from_toml(value, start),
             });
             let mut members: Vec<_> = members.collect();
             members.sort_by_key(|member| member.at);

@@ -1,33 +1,53 @@
 //! What the gateway is told to do, from `toolbus.toml` or from a client's list of servers.
 
 mod auth;
+mod backend;
 mod document;
+mod include;
+mod keys;
 mod native;
 mod reader;
+mod rules;
+mod schema;
 mod server_list;
+mod stamps;
+mod surroundings;
 mod target;
+mod tenants;
+mod tools;
+mod upstream;
 mod variables;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderName;
 use toolbus::auth::Authenticator;
 use toolbus::server::Tls;
-use toolbus::toolkit::{Access, Sealer};
-use toolbus::transport::Transport;
-use toolbus::types::Root;
-use toolbus::{Error, ErrorKind, Limits, Result, Retry, Timeout, Versions};
+use toolbus::toolkit::Sealer;
+use toolbus::{Error, ErrorKind, Limits, Result, Versions};
 
 pub(crate) use self::auth::OnBehalf;
-use self::document::Fault;
+pub(crate) use self::backend::{BackendConfig, BackendId, Isolation, Listed};
 use self::reader::Table;
-use crate::catalog::names;
+pub(crate) use self::stamps::Stamps;
+pub use self::surroundings::Findings;
+use self::surroundings::Surroundings;
+pub(crate) use self::target::Target;
+pub(crate) use self::tools::{Per, ToolConfig};
+pub(crate) use self::upstream::{UpstreamConfig, VariantConfig};
+use crate::audit::AuditConfig;
+use crate::pins::Pins;
+use crate::policy::{Rule, Tenants};
 
 /// A gateway's settings, checked and with their variables filled in.
 pub struct Config {
+    pub(crate) path: PathBuf,
+    pub(crate) stamps: Stamps,
+    pub(crate) is_blank: bool,
+    /// Of the top-level keys that a reload compares.
+    pub(crate) fingerprints: HashMap<&'static str, [u8; 32]>,
     pub(crate) listen: String,
     pub(crate) allow_anonymous: bool,
     pub(crate) auth: Option<Arc<dyn Authenticator>>,
@@ -38,105 +58,68 @@ pub struct Config {
     pub(crate) versions: Versions,
     pub(crate) limits: Limits,
     pub(crate) startup_wait: Duration,
-    pub(crate) upstreams: Vec<UpstreamConfig>,
+    pub(crate) search: bool,
+    pub(crate) upstreams: Vec<Arc<UpstreamConfig>>,
+    /// Without them, every caller is granted everything.
+    pub(crate) tenants: Option<Tenants>,
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) pins: Option<Arc<Pins>>,
+    pub(crate) audit: Option<AuditConfig>,
     warnings: Vec<String>,
 }
 
-pub(crate) struct UpstreamConfig {
-    pub name: String,
-    /// Or why the upstream cannot be used on this machine.
-    pub target: Result<Target>,
-    pub prefix: String,
-    pub isolation: Isolation,
-    pub versions: Versions,
-    pub timeout: Timeout,
-    pub connect_timeout: Duration,
-    pub refresh: Duration,
-    pub max_instances: usize,
-    pub idle_timeout: Duration,
-    pub roots: Vec<Root>,
-    pub validate: bool,
-    pub retry: Retry,
-    pub trust_annotations: bool,
-    /// What `[tools]` says, by the tool's original name.
-    pub tools: HashMap<String, ToolConfig>,
-    pub access: Access,
-    /// Whether each caller has lists of their own.
-    pub lists_by_caller: bool,
-    pub max_concurrent: usize,
-    pub breaker_failures: usize,
-    pub breaker_cooldown: Duration,
-    pub forward_headers: Vec<HeaderName>,
-    pub forward_baggage: Vec<String>,
-}
-
-pub(crate) struct ToolConfig {
-    pub idempotent: Option<bool>,
-    pub access: Access,
-}
-
-pub(crate) struct Target {
-    /// Set where each caller's token is exchanged.
-    pub on_behalf: Option<auth::OnBehalf>,
-    pub transport: Arc<dyn Transport>,
-    /// What the upstream was given and must not reach our log through it.
-    pub secrets: Vec<String>,
-}
-
-/// Who shares one process or session of an upstream.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Isolation {
-    Principal,
-    Tenant,
-    Shared,
-}
-
-/// What a config's text does not hold itself.
-struct Surroundings<'a> {
-    /// The folder of the file.
-    dir: &'a Path,
-    variable: &'a dyn Fn(&str) -> Option<String>,
+fn from_environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
 }
 
 impl Config {
     /// Reads a file: a client's list of servers if it is JSON, and otherwise `toolbus.toml`.
-    /// An error names the file, the line and the fix.
+    /// An error has a line for each fault, with its place and its fix.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let text = std::fs::read_to_string(path).map_err(|error| {
-            let advice = match error.kind() {
-                std::io::ErrorKind::InvalidData => "save it as UTF-8",
-                _ => "name a toolbus.toml, or a JSON file with `mcpServers`",
-            };
-            Error::new(ErrorKind::Setup, format!("cannot read {} ({error}); {advice}", path.display()))
-        })?;
-        Self::parse(&text, path, |name| std::env::var(name).ok())
+        Self::load_stamped(path.as_ref()).0
+    }
+
+    /// Also returns the files that were read, however it went.
+    pub(crate) fn load_stamped(path: &Path) -> (Result<Self>, Stamps) {
+        let around = Surroundings::new(&from_environment, false);
+        let config = text_of(path, &around).and_then(|text| finish(read(&text, path, &around), &around));
+        (config, around.stamps.take())
     }
 
     /// Reads the text of the file at `path`. `variable` gives the value for `${NAME}`.
     pub fn parse(text: &str, path: impl AsRef<Path>, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let (text, path) = (text.trim_start_matches('\u{feff}'), path.as_ref());
-        let file = std::path::absolute(path)?;
-        let around = Surroundings { dir: file.parent().unwrap_or(&file), variable: &variable };
-        let is_json =
-            path.extension().is_some_and(|end| end == "json" || end == "jsonc") || text.trim_start().starts_with('{');
-        let locate = |fault: Fault| fault.locate(path, text);
-        let mut warnings = Vec::new();
-        let read = |warnings: &mut Vec<Fault>| match is_json {
-            true => server_list::read(Table::root(&document::json(text)?, &around)?, warnings),
-            false => native::read(Table::root(&document::toml(text)?, &around)?),
-        };
-        let config = read(&mut warnings).map_err(|fault| Error::new(ErrorKind::Setup, locate(fault)))?;
-        Ok(Self { warnings: warnings.into_iter().map(locate).collect(), ..config })
+        let around = Surroundings::new(&variable, false);
+        finish(read(text, path.as_ref(), &around), &around)
     }
 
-    /// What the file asks for that the gateway does not do.
+    /// Finds everything that is wrong with a file. A variable, a file or a program that this
+    /// machine lacks is a warning.
+    pub fn check(path: impl AsRef<Path>) -> Result<Findings> {
+        let (path, around) = (path.as_ref(), Surroundings::new(&from_environment, true));
+        read(&text_of(path, &around)?, path, &around);
+        Ok(around.findings())
+    }
+
+    /// The JSON Schema of `toolbus.toml`.
+    pub fn schema() -> String {
+        format!("{:#}", schema::document())
+    }
+
+    /// What in the file is probably not meant.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
+    pub(crate) fn has_sign_in(&self) -> bool {
+        self.auth.is_some() || self.tenants.is_some()
+    }
+
     fn new(upstreams: Vec<UpstreamConfig>) -> Self {
         Self {
+            path: PathBuf::new(),
+            stamps: Stamps::default(),
+            is_blank: false,
+            fingerprints: HashMap::new(),
             listen: "127.0.0.1:8080".into(),
             allow_anonymous: false,
             auth: None,
@@ -147,43 +130,43 @@ impl Config {
             versions: Versions::default(),
             limits: Limits::default(),
             startup_wait: Duration::from_secs(5),
-            upstreams,
+            search: false,
+            upstreams: upstreams.into_iter().map(Arc::new).collect(),
+            tenants: None,
+            rules: Vec::new(),
+            pins: None,
+            audit: None,
             warnings: Vec::new(),
         }
     }
 }
 
-impl UpstreamConfig {
-    /// The conditions on the upstream and on its tools.
-    pub fn conditions(&self) -> impl Iterator<Item = &Access> {
-        self.tools.values().map(|tool| &tool.access).chain([&self.access])
-    }
+fn text_of(path: &Path, around: &Surroundings<'_>) -> Result<String> {
+    around.read_text(path).map_err(|error| {
+        let advice = match error.kind() {
+            std::io::ErrorKind::InvalidData => "save it as UTF-8",
+            _ => "name a toolbus.toml, or a JSON file with `mcpServers`",
+        };
+        Error::new(ErrorKind::Setup, format!("cannot read {} ({error}); {advice}", path.display()))
+    })
+}
 
-    fn new(name: &str, target: Result<Target>) -> Self {
-        let lists_by_caller = target.as_ref().is_ok_and(|target| target.on_behalf.is_some());
-        Self {
-            lists_by_caller,
-            name: name.into(),
-            target,
-            prefix: format!("{:.1$}__", names::sanitize(name), names::MAX_PREFIX - 2),
-            isolation: Isolation::Principal,
-            versions: Versions::default(),
-            timeout: Timeout::default(),
-            connect_timeout: Duration::from_secs(60),
-            refresh: Duration::from_secs(300),
-            max_instances: 32,
-            idle_timeout: Duration::from_secs(300),
-            roots: Vec::new(),
-            validate: true,
-            retry: Retry::default(),
-            trust_annotations: true,
-            tools: HashMap::new(),
-            access: Access::default(),
-            max_concurrent: 1024,
-            breaker_failures: 5,
-            breaker_cooldown: Duration::from_secs(5),
-            forward_headers: Vec::new(),
-            forward_baggage: Vec::new(),
-        }
-    }
+fn read(text: &str, path: &Path, around: &Surroundings<'_>) -> Option<Config> {
+    let (text, start) = around.add(path, text);
+    let is_json =
+        path.extension().is_some_and(|end| end == "json" || end == "jsonc") || text.trim_start().starts_with('{');
+    let config = match is_json {
+        true => document::json(text).and_then(|root| server_list::read(&Table::root(&root, around)?)),
+        false => document::toml(text, start).and_then(|mut root| {
+            include::expand(&mut root, around);
+            Ok(native::read(&Table::root(&root, around)?))
+        }),
+    };
+    around.keep(config).map(|config| Config { path: path.into(), is_blank: text.trim().is_empty(), ..config })
+}
+
+fn finish(config: Option<Config>, around: &Surroundings<'_>) -> Result<Config> {
+    let Findings { faults, warnings } = around.findings();
+    let config = config.filter(|_| faults.is_empty()).ok_or_else(|| Error::new(ErrorKind::Setup, faults.join("\n")))?;
+    Ok(Config { warnings, stamps: around.stamps.borrow().clone(), ..config })
 }

@@ -1,11 +1,17 @@
 //! Typed values from the tree, with errors that say what to write.
+//!
+//! A table reports a faulty value and goes on without it, so that one reading finds every fault.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use toolbus::Versions;
+use sha2::{Digest, Sha256};
+use toolbus::{Json, Object, Versions};
 
-use super::document::{Fault, Member, Node, Value};
-use super::{Surroundings, variables};
+use super::document::{Fault, Member, Node, Value, Weight};
+use super::surroundings::Surroundings;
+use super::variables;
+use crate::policy::Rate;
 
 pub(super) type Read<T> = Result<T, Fault>;
 
@@ -14,7 +20,7 @@ const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 #[derive(Clone)]
 pub(super) struct Table<'a> {
-    own: Field<'a>,
+    pub own: Field<'a>,
     members: &'a [Member],
 }
 
@@ -22,63 +28,109 @@ pub(super) struct Table<'a> {
 #[derive(Clone)]
 pub(super) struct Field<'a> {
     pub key: &'a str,
-    path: String,
-    node: &'a Node,
+    key_at: usize,
+    keys: String,
+    pub node: &'a Node,
     pub around: &'a Surroundings<'a>,
 }
 
 impl<'a> Table<'a> {
     pub fn root(node: &'a Node, around: &'a Surroundings<'a>) -> Read<Self> {
-        Field { key: "", path: String::new(), node, around }.table()
+        Field { key: "", key_at: 0, keys: String::new(), node, around }.table()
+    }
+
+    /// The same table with other members, such as those that it inherits.
+    pub fn with<'b>(&'b self, node: &'b Node) -> Read<Table<'b>> {
+        Field { node, ..self.own.clone() }.table()
     }
 
     fn field(&self, member: &'a Member) -> Field<'a> {
-        let dot = if self.own.path.is_empty() { "" } else { "." };
-        let path = format!("{}{dot}{}", self.own.path, member.key.escape_debug());
-        Field { key: &member.key, path, node: &member.node, around: self.own.around }
+        let dot = if self.own.keys.is_empty() { "" } else { "." };
+        let keys = format!("{}{dot}{}", self.own.keys, member.key.escape_debug());
+        Field { key: &member.key, key_at: member.at, keys, node: &member.node, around: self.own.around }
+    }
+
+    fn present(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
+        self.members.iter().filter(|member| !matches!(member.node.value, Value::Null))
     }
 
     /// The members that are not null.
     pub fn fields(&self) -> impl Iterator<Item = Field<'a>> {
-        self.members.iter().filter(|member| !matches!(member.node.value, Value::Null)).map(|member| self.field(member))
+        self.present().map(|member| self.field(member))
     }
 
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
-        self.fields().find(|field| field.key == key)
+        self.present().find(|member| member.key == key).map(|member| self.field(member))
     }
 
-    /// The members of the table under this key, if it is there.
-    pub fn members(&self, key: &str) -> Read<Vec<Field<'a>>> {
-        Ok(self.get(key).map(|field| field.table()).transpose()?.iter().flat_map(Table::fields).collect())
+    pub fn has(&self, key: &str) -> bool {
+        self.present().any(|member| member.key == key)
+    }
+
+    /// The value under a key, if it is there and right.
+    pub fn read<T>(&self, key: &str, read: impl FnOnce(&Field<'a>) -> Read<T>) -> Option<T> {
+        self.own.around.keep(read(&self.get(key)?))
+    }
+
+    /// [`Table::read`] for a key that must be there.
+    pub fn need<T>(&self, key: &str, read: impl FnOnce(&Field<'a>) -> Read<T>) -> Option<T> {
+        if !self.has(key) {
+            self.report(self.fault(&format!("needs `{key}`")));
+        }
+        self.read(key, read)
     }
 
     /// Reads a key into `setting`, which keeps its default if the key is absent.
-    pub fn set<T>(&self, key: &str, setting: &mut T, read: impl FnOnce(&Field<'a>) -> Read<T>) -> Read<()> {
-        if let Some(field) = self.get(key) {
-            *setting = read(&field)?;
+    pub fn set<T>(&self, key: &str, setting: &mut T, read: impl FnOnce(&Field<'a>) -> Read<T>) {
+        if let Some(value) = self.read(key, read) {
+            *setting = value;
         }
-        Ok(())
     }
 
-    /// Refuses a key that is not among the `known` ones.
-    pub fn only(&self, known: &[&str]) -> Read<()> {
-        let Some(member) = self.members.iter().find(|member| !known.contains(&&*member.key)) else { return Ok(()) };
-        let advice = match nearest(&member.key, known) {
-            Some(nearest) => format!("did you mean `{nearest}`?"),
-            None => format!("the keys here are {}", known.join(", ")),
-        };
-        Err(Fault::new(member.at, format!("`{}` is not a setting; {advice}", self.field(member).path)))
+    /// The items of the list under a key.
+    pub fn each<T>(&self, key: &str, mut read: impl FnMut(&Field<'a>) -> Read<T>) -> Vec<T> {
+        let items = self.read(key, Field::list).unwrap_or_default();
+        items.iter().filter_map(|item| self.own.around.keep(read(item))).collect()
+    }
+
+    /// The members of the table under a key.
+    pub fn members(&self, key: &str) -> Vec<Field<'a>> {
+        self.read(key, Field::table).iter().flat_map(Table::fields).collect()
+    }
+
+    /// The tables in the table under a key.
+    pub fn tables(&self, key: &str) -> Vec<Self> {
+        self.members(key).iter().filter_map(|field| self.own.around.keep(field.table())).collect()
     }
 
     pub fn fault(&self, what: &str) -> Fault {
         self.own.fault(what)
     }
+
+    pub fn report(&self, fault: Fault) {
+        self.own.around.report(fault);
+    }
 }
 
 impl<'a> Field<'a> {
     pub fn fault(&self, what: &str) -> Fault {
-        let subject = if self.path.is_empty() { "the file".into() } else { format!("`{}`", self.path) };
-        Fault::new(self.node.at, format!("{subject} {what}"))
+        let subject = if self.keys.is_empty() { "the file".into() } else { format!("`{}`", self.keys) };
+        Fault { subject, ..Fault::new(self.node.at, what) }
+    }
+
+    pub fn fault_in_key(&self, what: &str) -> Fault {
+        Fault { at: self.key_at, ..self.fault(what) }
+    }
+
+    /// Fails unless `name` is among the `known` ones.
+    pub fn refers(&self, noun: &str, name: &str, known: &[&str]) -> Read<()> {
+        if known.contains(&name) { Ok(()) } else { Err(self.unknown(noun, name, known)) }
+    }
+
+    pub fn unknown(&self, noun: &str, name: &str, known: &[&str]) -> Fault {
+        let advice =
+            nearest(name, known).map_or("declare it, or remove this".into(), |it| format!("did you mean {it:?}?"));
+        self.fault(&format!("names the {noun} {name:?}, and there is none; {advice}"))
     }
 
     pub fn table(&self) -> Read<Table<'a>> {
@@ -95,8 +147,8 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn texts(&self) -> Read<Vec<String>> {
-        self.list()?.iter().map(Self::text).collect()
+    pub fn one_or_many(&self) -> Vec<Self> {
+        self.list().unwrap_or_else(|_| vec![self.clone()])
     }
 
     /// Text with its variables filled in. A number or a boolean counts as it is written.
@@ -108,10 +160,8 @@ impl<'a> Field<'a> {
     pub fn text_noting(&self, values: &mut Vec<String>) -> Read<String> {
         match &self.node.value {
             Value::Text(text) => variables::expand(text, self.around.variable, values).map_err(|name| {
-                self.fault(&format!(
-                    "uses the variable {name}, which is not set; set it, or write ${{{name}:-default}}"
-                ))
-                .local()
+                let what = format!("uses the variable {name}, which is not set; set it, or write ${{{name}:-default}}");
+                self.fault(&what).local()
             }),
             Value::Number(number) => Ok(number.clone()),
             Value::Bool(value) => Ok(value.to_string()),
@@ -121,9 +171,14 @@ impl<'a> Field<'a> {
 
     /// What `parse` makes of the text. `form` says what it must look like.
     pub fn parsed<T>(&self, form: &str, parse: impl FnOnce(&str) -> Option<T>) -> Read<T> {
-        let text =
-            self.text().map_err(|fault| if fault.is_local { fault } else { self.fault(&format!("must be {form}")) })?;
-        parse(text.trim()).ok_or_else(|| self.fault(&format!("must be {form}")))
+        let misshapen = || self.fault(&format!("must be {form}"));
+        let text = self.text().map_err(|fault| if fault.weight == Weight::Local { fault } else { misshapen() })?;
+        parse(text.trim()).ok_or_else(misshapen)
+    }
+
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Read<T> {
+        let form = Vec::from_iter(choices.iter().map(|(name, _)| format!("{name:?}"))).join(" or ");
+        self.parsed(&form, |text| choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value))
     }
 
     pub fn flag(&self) -> Read<bool> {
@@ -147,9 +202,58 @@ impl<'a> Field<'a> {
         Some(self.wait()?).filter(|duration| !duration.is_zero()).ok_or_else(|| self.fault("must be longer than 0"))
     }
 
+    pub fn rate(&self) -> Read<Rate> {
+        self.parsed("a count above 0 and a period of up to a year, such as \"100/s\" or \"5/10m\"", Rate::parse)
+    }
+
     pub fn versions(&self) -> Read<Versions> {
         let form = format!("one of {}, or a range such as \"2025-06-18..\"", Versions::default().names().join(", "));
         self.parsed(&form, |text| text.parse().ok())
+    }
+
+    /// The folder of the file that holds this value.
+    pub fn dir(&self) -> PathBuf {
+        self.around.dir(self.node.at)
+    }
+
+    pub fn path(&self) -> Read<PathBuf> {
+        Ok(self.dir().join(self.text()?))
+    }
+
+    /// The content of the file that the value names.
+    pub fn file(&self) -> Read<Vec<u8>> {
+        self.around.read(&self.path()?).map_err(|error| self.fault(&format!("cannot be read ({error})")).local())
+    }
+
+    pub fn json(&self) -> Read<Json> {
+        match &self.node.value {
+            Value::Text(_) => Ok(self.text()?.as_str().into()),
+            Value::List(_) => self.list()?.iter().map(Self::json).collect(),
+            Value::Table(_) => {
+                let add = |object: Object, field: Self| Ok(object.with(field.key.to_owned(), field.json()?));
+                Ok(self.table()?.fields().try_fold(Object::new(), add)?.into())
+            }
+            _ => self.text()?.trim_start_matches('+').parse().map_err(|_| self.fault("must be a value that JSON has")),
+        }
+    }
+
+    /// Equal for two values that mean the same, whatever their order and place in the file.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        let mut digest = Sha256::new();
+        if let Ok(table) = self.table() {
+            let mut fields: Vec<_> = table.fields().collect();
+            fields.sort_by_key(|field| field.key);
+            for field in fields {
+                digest.update([Sha256::digest(field.key).into(), field.fingerprint()].as_flattened());
+            }
+        } else if let Ok(items) = self.list() {
+            items.iter().for_each(|item| digest.update(item.fingerprint()));
+        } else if ["ca", "private_key"].contains(&self.key) {
+            digest.update(self.file().unwrap_or_else(|_| self.text().unwrap_or_default().into()));
+        } else {
+            digest.update(self.text().unwrap_or_default());
+        }
+        digest.finalize().into()
     }
 }
 

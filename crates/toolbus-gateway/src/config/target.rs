@@ -3,33 +3,41 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use toolbus::transport::{Http, Process};
+use toolbus::transport::{Http, Process, Transport};
 use toolbus::{Error, ErrorKind, Result};
 
+use super::auth;
 use super::document::Fault;
-use super::reader::{Field, Read, Table};
-use super::{Target, auth};
-
-pub(super) const OF_COMMAND: &[&str] = &["command", "args", "env", "inherit_env", "cwd"];
-pub(super) const OF_URL: &[&str] = &["url", "headers", "transport", "ca", "proxy", "forward_headers", "auth"];
+use super::reader::{Field, Table};
 
 /// Shorter values are not worth hiding, and would blot out ordinary words in the log.
 const SHORTEST_SECRET: usize = 8;
 
-/// `dir` is where a command runs unless `cwd` says otherwise. What only this machine lacks gives
-/// the inner error, which takes this upstream alone out of service.
-pub(super) fn read(table: &Table<'_>, dir: Option<&Path>, is_sse: bool) -> Read<Result<Target>> {
-    let (mut secrets, mut on_behalf) = (Vec::new(), None);
-    let transport = match (table.get("command"), table.get("url")) {
-        (Some(command), None) => process(table, &command, dir, &mut secrets).map(|process| Arc::new(process) as _),
-        (None, Some(url)) => http(table, &url, is_sse, &mut secrets).and_then(|http| {
-            let Some(auth) = table.get("auth") else { return Ok(Arc::new(http) as _) };
-            let (http, each) = auth::outbound(table, &auth.table()?, http)?;
-            on_behalf = each;
-            Ok(Arc::new(http) as _)
-        }),
-        (None, None) => Err(table.fault("needs `command` to start a server, or `url` to reach one")),
-        (Some(_), Some(url)) => Err(url.fault("cannot go with `command`; keep one of the two")),
+pub(crate) struct Target {
+    pub transport: Arc<dyn Transport>,
+    /// Set where each caller's token is exchanged.
+    pub on_behalf: Option<auth::OnBehalf>,
+    /// What the upstream was given and must not reach our log through it.
+    pub secrets: Vec<String>,
+}
+
+/// `place` is the `command`, or one `url`. `dir` is where a command runs unless `cwd` says
+/// otherwise. What only this machine lacks takes this upstream alone out of service.
+pub(super) fn read(table: &Table<'_>, place: &Field<'_>, dir: Option<&Path>, is_sse: bool) -> Result<Target> {
+    let mut secrets = Vec::new();
+    let (made, lack) = place.around.tolerating(|| match place.key {
+        "command" => Some((Arc::new(process(table, place, dir, &mut secrets)?) as Arc<dyn Transport>, None)),
+        _ => {
+            let http = http(table, place, is_sse, &mut secrets);
+            let Some(auth) = table.read("auth", Field::table) else { return Some((Arc::new(http) as _, None)) };
+            auth::outbound(table, &auth, http).map(|(http, on_behalf)| (Arc::new(http) as _, on_behalf))
+        }
+    });
+    let Some((transport, on_behalf)) = made.filter(|_| lack.is_none()) else {
+        return Err(Error::new(
+            ErrorKind::Unavailable,
+            lack.map_or("its settings are at fault".into(), |it| it.to_string()),
+        ));
     };
     // Output is redacted line by line, and an error's JSON has its quotes and backslashes escaped.
     let lines = secrets.iter().flat_map(|secret: &String| secret.lines()).map(str::trim);
@@ -37,37 +45,47 @@ pub(super) fn read(table: &Table<'_>, dir: Option<&Path>, is_sse: bool) -> Read<
     secrets.dedup();
     secrets.retain(|secret: &String| secret.len() >= SHORTEST_SECRET);
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    match transport {
-        Ok(transport) => Ok(Ok(Target { transport, secrets, on_behalf })),
-        Err(fault) if fault.is_local => Ok(Err(Error::new(ErrorKind::Unavailable, fault.message))),
-        Err(fault) => Err(fault),
-    }
+    Ok(Target { transport, on_behalf, secrets })
 }
 
-fn process(table: &Table<'_>, command: &Field<'_>, dir: Option<&Path>, secrets: &mut Vec<String>) -> Read<Process> {
-    let dir = table.get("cwd").map(|cwd| path(&cwd)).transpose()?.or(dir.map(PathBuf::from));
-    let program = PathBuf::from(command.text()?);
-    if program.as_os_str().is_empty() {
-        return Err(command.fault("is empty; name a program"));
+/// The `command`, or else the `url`.
+pub(super) fn place<'a>(table: &Table<'a>) -> Option<Field<'a>> {
+    match (table.get("command"), table.get("url")) {
+        (None, None) => table.report(table.fault("needs `command` to start a server, or `url` to reach one")),
+        (Some(_), Some(url)) => table.report(url.fault("cannot go with `command`; keep one of the two")),
+        (command, url) => return command.or(url),
     }
-    let is_path = program.components().count() > 1;
-    let mut process = Process::new(dir.as_ref().filter(|_| is_path).map_or(program.clone(), |dir| dir.join(&program)));
-    process = dir.into_iter().fold(process, Process::current_dir);
-    for argument in table.get("args").map(|args| args.list()).transpose()?.unwrap_or_default() {
-        process = process.args([argument.text_noting(secrets)?]);
+    None
+}
+
+fn process(table: &Table<'_>, command: &Field<'_>, dir: Option<&Path>, secrets: &mut Vec<String>) -> Option<Process> {
+    let (around, dir) = (command.around, table.read("cwd", Field::path).or(dir.map(PathBuf::from)));
+    let arguments = table.each("args", |argument| argument.text_noting(secrets));
+    let mut variables = Vec::new();
+    for name in table.each("inherit_env", Field::text) {
+        variables.extend((around.variable)(&name).map(|value| (name, value)));
     }
-    for name in table.get("inherit_env").map(|names| names.texts()).transpose()?.unwrap_or_default() {
-        if let Some(value) = (command.around.variable)(&name) {
-            secrets.extend(suggests_secret(&name).then(|| value.clone()));
-            process = process.env(name, value);
+    for field in table.members("env") {
+        variables.extend(around.keep(field.text_noting(secrets)).map(|value| (field.key.to_owned(), value)));
+    }
+    secrets.extend(variables.iter().filter(|(name, _)| suggests_secret(name)).map(|(_, value)| value.clone()));
+
+    let program = around
+        .keep(command.parsed("a program's name or path", |text| (!text.is_empty()).then(|| PathBuf::from(text))))?;
+    let program =
+        dir.as_ref().filter(|_| program.components().count() > 1).map_or(program.clone(), |dir| dir.join(&program));
+    if around.is_checking {
+        let searched = variables.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.clone());
+        if which::which_in(&program, searched.or_else(|| (around.variable)("PATH")), ".").is_err() {
+            around
+                .report(command.fault("names a program that this machine lacks; install it, or fix the name").local());
+        }
+        if let Some(cwd) = table.get("cwd").filter(|_| dir.as_ref().is_some_and(|dir| !dir.is_dir())) {
+            around.report(cwd.fault("names a folder that this machine lacks").local());
         }
     }
-    for variable in table.members("env")? {
-        let value = variable.text_noting(secrets)?;
-        secrets.extend(suggests_secret(variable.key).then(|| value.clone()));
-        process = process.env(variable.key, value);
-    }
-    Ok(process)
+    let process = dir.into_iter().fold(Process::new(program).args(arguments), Process::current_dir);
+    Some(variables.into_iter().fold(process, |process, (name, value)| process.env(name, value)))
 }
 
 fn suggests_secret(name: &str) -> bool {
@@ -76,31 +94,27 @@ fn suggests_secret(name: &str) -> bool {
         .any(|word| name.to_uppercase().contains(word))
 }
 
-fn http(table: &Table<'_>, url: &Field<'_>, is_sse: bool, secrets: &mut Vec<String>) -> Read<Http> {
+fn http(table: &Table<'_>, url: &Field<'_>, is_sse: bool, secrets: &mut Vec<String>) -> Http {
+    let around = url.around;
     // Each step is checked, so that a fault points to the line that caused it.
     let checked = |http: Http, field: &Field<'_>| match http.check() {
         Ok(()) => Ok(http),
         Err(error) => Err(field.fault(&format!("cannot be used: {error}"))),
     };
-    let mut http = Http::new(&url.text_noting(secrets)?);
-    drop(checked(http.clone().no_proxy(), url)?);
-    http = match table.get("proxy").map(|proxy| Ok((proxy.text()?, proxy))).transpose()? {
-        Some((setting, _)) if setting.is_empty() => http.no_proxy(),
-        Some((setting, proxy)) => checked(http.proxy(&setting), &proxy)?,
-        None => checked(http, url).map_err(Fault::local)?,
+    let given = url.text_noting(secrets).and_then(|text| checked(Http::new(&text).no_proxy(), url).map(|_| text));
+    // With a stand-in for a faulty URL, the other keys are still checked.
+    let mut http = Http::new(&around.keep(given).unwrap_or("http://localhost".into()));
+    let proxied = match table.read("proxy", |proxy| Ok((proxy.text()?, proxy.clone()))) {
+        Some((setting, _)) if setting.is_empty() => Ok(http.clone().no_proxy()),
+        Some((setting, proxy)) => checked(http.clone().proxy(&setting), &proxy),
+        None => checked(http.clone(), url).map_err(Fault::local),
     };
-    for header in table.members("headers")? {
-        let value = header.text_noting(secrets)?;
+    http = around.keep(proxied).unwrap_or(http.no_proxy());
+    for header in table.members("headers") {
+        let Some(value) = around.keep(header.text_noting(secrets)) else { continue };
         secrets.extend(value.split_whitespace().last().map(String::from));
-        http = checked(http.header(header.key, &value), &header)?;
+        http = around.keep(checked(http.clone().header(header.key, &value), &header)).unwrap_or(http);
     }
-    if let Some(ca) = table.get("ca") {
-        http = checked(http.extra_ca(auth::file(&ca)?), &ca)?;
-    }
-    Ok(if is_sse { http.sse() } else { http })
-}
-
-/// A path, relative to the folder of the file.
-pub(super) fn path(field: &Field<'_>) -> Read<PathBuf> {
-    Ok(field.around.dir.join(field.text()?))
+    http = table.read("ca", |ca| checked(http.clone().extra_ca(ca.file()?), ca)).unwrap_or(http);
+    if is_sse { http.sse() } else { http }
 }

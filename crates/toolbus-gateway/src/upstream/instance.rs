@@ -1,18 +1,25 @@
-//! One caller's own connection to an upstream, with that caller's lists where they differ.
+//! One caller's or tenant's own connection to a server, with its lists where they differ.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
-use tokio::time::Instant;
-use toolbus::toolkit::{Catalog, Connection, List};
+use tokio::sync::{OnceCell, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+use toolbus::toolkit::{Catalog, Connection, Place};
 use toolbus::types::DiscoverResult;
-use toolbus::{Context, Method, Next, Payload, Principal, Request, Result};
+use toolbus::{Error, ErrorKind, Method, Next, Payload, Principal, Request, Result, Snapshot};
 
-use super::supervisor::is_offered;
-use crate::catalog::{LISTS, Offer};
-use crate::config::UpstreamConfig;
+use super::supervisor::{REST, is_offered};
+use crate::catalog::{LISTS, Listing};
+
+/// How long a request waits for these lists.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A server that hangs must not slow down each of this caller's requests to the others.
+const PAUSE: Duration = Duration::from_secs(60);
+/// How often a subscription tries a server that has never answered.
+const RETRY: Duration = Duration::from_secs(10);
 
 pub(super) struct Instance {
     pub connection: Arc<Connection>,
@@ -22,46 +29,69 @@ pub(super) struct Instance {
     pub server: Next,
     pub lists: Catalog,
     pub description: OnceCell<DiscoverResult>,
-    /// With the lists that it was made from.
-    pub offer: Mutex<Option<Made>>,
-    /// When a reading last took too long.
-    pub stalled: Mutex<Option<Instant>>,
-}
-
-pub(super) struct Made {
-    lists: Vec<Option<Arc<List>>>,
-    pub offer: Arc<Offer>,
+    pub listing: watch::Sender<Option<Arc<Listing>>>,
+    pub paused_until: Mutex<Instant>,
+    pub _place: Place,
 }
 
 impl Instance {
-    /// What the upstream offers this caller. A list that cannot be read stays as it was.
-    pub async fn read_offer(&self, config: &UpstreamConfig, context: &Context) -> Result<Arc<Offer>> {
-        let mut caller = context.snapshot().clone().without_budget();
-        caller.retain_baggage(|_| false);
+    /// Brings `listing` up to date. A list that cannot be read stays as it was.
+    pub async fn refresh(&self, caller: Option<&Principal>) -> Result<()> {
+        if Instant::now() < *self.paused_until.lock() {
+            return Ok(());
+        }
+        let caller = caller.cloned().into_iter().fold(Snapshot::default(), Snapshot::with_principal);
+        tokio::time::timeout(PATIENCE, self.read(&caller)).await.unwrap_or_else(|_| {
+            *self.paused_until.lock() = Instant::now() + PAUSE;
+            Err(Error::new(ErrorKind::Timeout, format!("no answer came within {PATIENCE:?}")))
+        })
+    }
+
+    async fn read(&self, caller: &Snapshot) -> Result<()> {
         let discover = async || {
             let request = Request::new(Method::Discover, Payload::default(), caller.clone().into());
             let server: DiscoverResult = self.server.run(request).await?.decode()?;
             self.lists.expect(&server.capabilities);
-            Ok::<_, toolbus::Error>(server)
+            Ok::<_, Error>(server)
         };
         let server = self.description.get_or_try_init(discover).await?;
-        let read = async |list: Method| match is_offered(&list, &server.capabilities) {
-            true => self.lists.recent(&list, &caller).await.ok().or_else(|| self.lists.kept(&list, &caller)),
-            false => None,
-        };
-        let lists = join_all(LISTS.map(read)).await;
+        join_all(self.offered().iter().map(|list| self.lists.recent(list, caller))).await;
+        self.listing.send_if_modified(|listing| {
+            let lists = LISTS.map(|list| self.lists.kept(&list, caller));
+            let address = |list: &Option<Arc<_>>| list.as_ref().map(Arc::as_ptr);
+            let is_same =
+                listing.as_ref().is_some_and(|old| old.lists.iter().map(address).eq(lists.iter().map(address)));
+            if !is_same {
+                *listing = Some(Arc::new(Listing { server: server.clone(), lists }));
+            }
+            !is_same
+        });
+        Ok(())
+    }
 
-        let mut made = self.offer.lock();
-        let address = |list: &Option<Arc<List>>| list.as_ref().map(Arc::as_ptr);
-        if let Some(made) = made.as_ref().filter(|made| made.lists.iter().map(address).eq(lists.iter().map(address))) {
-            return Ok(made.offer.clone());
+    fn offered(&self) -> Vec<Method> {
+        let offers =
+            |list: &Method| self.description.get().is_some_and(|server| is_offered(list, &server.capabilities));
+        LISTS.into_iter().filter(offers).collect()
+    }
+
+    /// Waits until a refresh is due, or another request's has brought other lists than those `seen`.
+    pub async fn outdated(&self, seen: &Weak<Listing>) {
+        let (mut listing, paused_until) = (self.listing.subscribe(), *self.paused_until.lock());
+        let due = async {
+            sleep_until(paused_until.max(Instant::now() + REST)).await;
+            match self.description.initialized() {
+                true => self.lists.outdated(&self.offered()).await,
+                false => sleep(RETRY).await,
+            }
+        };
+        let differs = async {
+            let _ = listing.wait_for(|now| now.as_ref().is_some_and(|now| Arc::as_ptr(now) != seen.as_ptr())).await;
+            sleep(REST).await;
+        };
+        tokio::select! {
+            () = due => {}
+            () = differs => {}
         }
-        let mut offer = Offer::default();
-        offer.server = Some(server.clone());
-        LISTS
-            .iter()
-            .zip(&lists)
-            .for_each(|(method, list)| list.iter().for_each(|list| offer.set(method, list, config)));
-        Ok(made.insert(Made { lists, offer: Arc::new(offer) }).offer.clone())
     }
 }

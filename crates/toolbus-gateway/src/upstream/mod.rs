@@ -1,171 +1,157 @@
-//! One server behind the gateway.
+//! An upstream: its variants, their replicas, and what they offer under the config's names.
 
+mod backend;
+mod fleet;
 mod instance;
 mod pool;
 mod status;
-pub(crate) mod supervisor;
+mod supervisor;
+mod variant;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderMap;
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio::sync::watch;
-use toolbus::toolkit::Outbound;
-use toolbus::{
-    BoxFuture, Breaker, Change, Concurrency, Context, Error, ErrorKind, Handler, Limits, Next, Payload, Request, Result,
-};
+use tokio::time::Instant;
+use toolbus::{BoxFuture, Handler, Payload, Principal, Request, Result};
 
-use self::pool::Pool;
-use self::status::State;
+use self::backend::{Backend, Role};
+pub(crate) use self::fleet::{Fleet, Replica};
 pub use self::status::Status;
-use crate::catalog::Offer;
-use crate::config::UpstreamConfig;
+pub(crate) use self::variant::Variant;
+use crate::catalog::{Listing, Offer};
+use crate::config::{Listed, UpstreamConfig, VariantConfig};
+use crate::pins::Pins;
 
 const NOT_IN_HOST: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-/// The gateway has no route for this extension's methods, so no upstream may be told to use it.
-const TASKS: &str = "io.modelcontextprotocol/tasks";
+/// Past this many, the notes that were logged are forgotten.
+const MAX_NOTES: usize = 10_000;
 
 pub(crate) struct Upstream {
-    pub config: UpstreamConfig,
-    pub name: Arc<str>,
+    pub config: Arc<UpstreamConfig>,
     /// What a URI starts with when it names this upstream.
     pub uri_prefix: String,
-    pub breaker: Arc<Breaker>,
-    pub concurrency: Arc<Concurrency>,
-    pool: Result<Arc<Pool>>,
-    chain: Result<Next>,
-    state: watch::Sender<State>,
+    /// At least one has a weight.
+    pub variants: Vec<Variant>,
+    pins: Option<Arc<Pins>>,
+    /// One for each listing that still exists.
+    offers: Mutex<Vec<Arc<Offer>>>,
+    notes: Mutex<HashSet<String>>,
 }
 
-/// The pool, with no filter before it.
-struct Direct(Arc<Pool>);
-
-impl Handler for Direct {
-    fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
-        self.0.call(request)
-    }
+/// What an upstream is built with, besides its config.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    pub fleet: &'a Fleet,
+    pub pins: Option<&'a Arc<Pins>>,
+    pub startup_wait: Duration,
+    pub tenant: Option<&'a str>,
+    /// The upstream of that name in the config before.
+    pub previous: Option<&'a Upstream>,
 }
 
 impl Upstream {
-    pub fn new(config: UpstreamConfig, limits: &Limits) -> Arc<Self> {
-        let uri_prefix = format!("toolbus://{}/", utf8_percent_encode(&config.name, NOT_IN_HOST));
-        let pool =
-            config.target.as_ref().map(|target| Arc::new(Pool::new(&config, target, limits))).map_err(Error::clone);
-        let breaker = Arc::new(Breaker::new(config.breaker_failures, config.breaker_cooldown));
-        let concurrency = Arc::new(Concurrency::shared_by_tenants(config.max_concurrent, limits.tenant_share));
-        // From the inside out.
-        let chain = pool.clone().map(|pool| {
-            Next::new(Arc::new(Direct(pool)))
-                // Each attempt is a span of its own.
-                .behind(Arc::new(Outbound::to(&config.name)))
-                .behind(Arc::new(config.retry))
-                // One timeout covers all attempts, and a timeout is not tried again.
-                .behind(Arc::new(config.timeout))
-                // Outside the retries, so that a refusal is quick and a call counts once.
-                .behind(breaker.clone())
-                .behind(concurrency.clone())
-        });
-        let (name, state) = (config.name.as_str().into(), watch::Sender::new(State::Starting));
-        Arc::new(Self { config, name, uri_prefix, breaker, concurrency, pool, chain, state })
+    pub fn new(config: &Arc<UpstreamConfig>, variants: &[VariantConfig], setting: Setting<'_>) -> Arc<Self> {
+        let variant = |variant: &VariantConfig| {
+            // A changed server lists what the old one did until it has answered, so that no list flickers.
+            let inherited = setting.previous.and_then(|previous| {
+                let namesake = previous.variants.iter().find(|old| old.name == variant.name);
+                namesake.unwrap_or(&previous.variants[0]).replicas.iter().find_map(|old| old.listing.load_full())
+            });
+            let prepare = |backend: &mut Backend| match &inherited {
+                Some(listing) if backend.config.listed == Listed::Always => {
+                    backend.listing.store(Some(listing.clone()))
+                }
+                _ => backend.patient_until = Instant::now() + setting.startup_wait,
+            };
+            let replicas = variant.replicas.iter().enumerate().map(|(index, replica)| {
+                let details = [
+                    setting.tenant.filter(|_| replica.is_one_tenants).map(|name| format!("tenant {name:?}")),
+                    (config.variants.len() > 1).then(|| format!("variant {:?}", variant.name)),
+                    (variant.replicas.len() > 1).then(|| format!("replica {}", index + 1)),
+                ];
+                let details = Vec::from_iter(details.into_iter().flatten()).join(", ");
+                let detail = if details.is_empty() { details } else { format!(" ({details})") };
+                let role = Role { detail, health_interval: variant.health_interval };
+                setting.fleet.enlist(&config.name, replica, role, prepare)
+            });
+            Variant { name: variant.name.clone(), weight: variant.weight, replicas: replicas.collect() }
+        };
+        Arc::new(Self {
+            config: config.clone(),
+            uri_prefix: format!("toolbus://{}/", utf8_percent_encode(&config.name, NOT_IN_HOST)),
+            variants: variants.iter().map(variant).collect(),
+            pins: setting.pins.filter(|_| config.is_pinned).cloned(),
+            offers: Mutex::default(),
+            notes: Mutex::default(),
+        })
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.config.name
     }
 
     pub fn qualify(&self, uri: &str) -> String {
         format!("{}{uri}", self.uri_prefix)
     }
 
-    pub fn status(&self) -> Status {
-        Status { name: self.config.name.clone(), state: self.state.borrow().clone() }
+    pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
+        self.variants.iter().flat_map(|variant| &variant.replicas)
     }
 
-    /// Waits until the first load has succeeded, failed or timed out.
-    pub async fn settled(&self) {
-        let _ = self.state.subscribe().wait_for(|state| *state != State::Starting).await;
-    }
-
-    pub async fn close(&self) {
-        if let Ok(pool) = &self.pool {
-            pool.close().await;
+    /// The variant that a caller is on. Raising one weight moves callers only toward that variant.
+    pub fn variant(&self, caller: Option<&Principal>) -> &Variant {
+        if let [only] = &self.variants[..] {
+            return only;
         }
-    }
-
-    /// What the upstream offers this caller, or what it last did if it takes longer than `patience`.
-    pub async fn offer_for(&self, context: &Context, patience: Duration) -> Option<Arc<Offer>> {
-        let complain = |error: &Error| {
-            tracing::warn!("{self} lists nothing for a caller: {}", format!("{error:#}").replace(char::is_control, " "))
+        let score = |variant: &Variant| {
+            let draw = variant::draw(caller, &[self.name().as_bytes(), variant.name.as_bytes()]);
+            variant.weight as f64 / -(((draw >> 12) as f64 + 0.5) / (1u64 << 52) as f64).ln()
         };
-        let lease = self.pool.as_ref().ok()?.lease_for(context).inspect_err(complain).ok()?;
-        // An upstream that hangs must not slow down each of this caller's requests to the others.
-        if lease.0.stalled.lock().is_none_or(|at| at.elapsed() > 6 * patience) {
-            match tokio::time::timeout(patience, lease.0.read_offer(&self.config, context)).await {
-                Ok(Ok(offer)) => return Some(offer),
-                Ok(Err(error)) => complain(&error),
-                Err(_) => {
-                    complain(&Error::new(ErrorKind::Timeout, format!("no answer came within {patience:?}")));
-                    *lease.0.stalled.lock() = Some(tokio::time::Instant::now());
-                }
-            }
-        }
-        Some(lease.0.offer.lock().as_ref()?.offer.clone())
+        let scored = self.variants.iter().map(|variant| (score(variant), variant));
+        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(&self.variants[0], |(_, variant)| variant)
     }
 
-    /// Makes this caller's next request read a list again.
-    pub fn invalidate_for(&self, context: &Context, change: &Change) {
-        self.pool.iter().flat_map(|pool| pool.lease_for(context)).for_each(|lease| lease.0.lists.invalidate(change));
+    /// What one of its variants offers a caller.
+    pub async fn offer(&self, variant: &Variant, caller: Option<&Principal>) -> Option<Arc<Offer>> {
+        Some(self.offer_of(&variant.listing(caller).await?))
     }
 
-    /// Sends a caller's request, with only what the config allows of its baggage and headers.
-    pub async fn send(&self, mut request: Request) -> Result<Payload> {
-        let UpstreamConfig { forward_baggage, forward_headers, .. } = &self.config;
-        self.config.access.check_scopes(request.context.principal())?;
-        request.context.hide_extension(TASKS);
-        request.context.snapshot_mut().retain_baggage(|key| forward_baggage.iter().any(|allowed| allowed == key));
-        request.headers = request.context.headers().filter(|_| !forward_headers.is_empty()).map(|given| {
-            let allowed = forward_headers
-                .iter()
-                .flat_map(|name| given.get_all(name).into_iter().map(|value| (name.clone(), value.clone())));
-            Arc::new(HeaderMap::from_iter(allowed))
-        });
-        match &self.chain {
-            Ok(chain) => chain.run(request).await.map_err(|error| self.disclose(error)),
-            Err(error) => Err(self.disclose(error.clone())),
+    pub fn offer_of(&self, listing: &Arc<Listing>) -> Arc<Offer> {
+        let mut offers = self.offers.lock();
+        if let Some(offer) = offers.iter().find(|offer| offer.listing.as_ptr() == Arc::as_ptr(listing)) {
+            return offer.clone();
         }
+        let offer = Arc::new(Offer::new(listing, &self.config, self.pins.as_deref(), &mut |note| self.note(note)));
+        offers.retain(|offer| offer.listing.strong_count() > 0);
+        offers.push(offer.clone());
+        offer
     }
 
-    /// What the caller learns of an error. Addresses, commands and stderr go only to the log.
-    fn disclose(&self, error: Error) -> Error {
-        use ErrorKind::*;
-        let (kind, what) = match (error.kind(), error.remote_code()) {
-            // These describe the hop to the upstream, and would mislead the caller about its own.
-            (HeaderMismatch | UnsupportedVersion, _) | (InvalidRequest, None) => {
-                (Internal, "refused the gateway's request")
-            }
-            (Unavailable | Setup, _) => (Unavailable, "is unavailable, and the request was not sent; try again later"),
-            (Disconnected, _) => (Disconnected, "failed before it answered, and the request may have run"),
-            (Unauthorized, _) => (Internal, "refused the gateway's credentials"),
-            (Timeout | Limit | Overloaded | Protocol, None) => return error.context(self.to_string()),
-            _ => return error,
-        };
-        // The supervisor reports an upstream that is down, once and not for each call.
-        if matches!(*self.state.borrow(), State::Down(_)) {
-            tracing::debug!("{self}: {error:#}");
-        } else {
-            tracing::warn!("{self}: {}", format!("{error:#}").replace(char::is_control, " "));
+    /// Logs a warning, once for each config.
+    pub fn note(&self, note: String) {
+        let mut notes = self.notes.lock();
+        if notes.len() >= MAX_NOTES {
+            notes.clear();
         }
-        let wait = error.retry_after().map_or(String::new(), |wait| format!("; it asks for a wait of {wait:?}"));
-        Error::new(kind, format!("{self} {what}{wait} (the gateway's log has the details)"))
+        if !notes.contains(&note) {
+            tracing::warn!(parent: None, "{self}: {note}");
+            notes.insert(note);
+        }
     }
 }
 
 impl Handler for Upstream {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
-        Box::pin(self.send(request))
+        Box::pin(async move { self.variant(request.context.principal()).send(request).await.0 })
     }
 }
 
 impl fmt::Display for Upstream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "upstream `{}`", self.config.name.escape_debug())
+        write!(f, "upstream `{}`", self.name().escape_debug())
     }
 }

@@ -1,44 +1,42 @@
-//! An upstream's processes or sessions: one for each caller that must not share with others.
+//! A server's processes or sessions: one for each caller that must not share with others.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use toolbus::client::{Client, ClientBuilder};
-use toolbus::toolkit::{Catalog, Connection};
+use toolbus::toolkit::{Catalog, Connection, Quota};
 use toolbus::transport::Transport;
-use toolbus::{
-    BoxFuture, Context, Error, ErrorKind, Handler, Limits, Next, Payload, Principal, Request, Result, Timeout,
-};
+use toolbus::{BoxFuture, Handler, Limits, Next, Payload, Principal, Request, Result};
 use tracing::{Instrument, Span};
 
 use super::instance::Instance;
-use crate::config::{Isolation, OnBehalf, Target, UpstreamConfig};
+use crate::catalog::Listing;
+use crate::config::{BackendConfig, Isolation, Listed, OnBehalf, Target};
 
 pub(super) struct Pool {
-    /// Reads the catalog, and serves the anonymous caller and whoever may share with them.
+    /// Reads the common lists, and serves the anonymous caller and whoever may share with them.
     pub main: Connection,
     /// Names the upstream in what its connections log.
     pub span: Span,
+    name: String,
+    config: Arc<BackendConfig>,
+    limits: Limits,
     instances: Mutex<HashMap<Owner, Arc<Instance>>>,
+    quota: Quota,
     builder: ClientBuilder,
     transport: Arc<dyn Transport>,
     on_behalf: Option<OnBehalf>,
-    lists_by_caller: bool,
-    /// Makes the catalog of an instance.
-    catalog: Box<dyn Fn(Arc<dyn Handler>) -> Catalog + Send + Sync>,
-    timeout: Timeout,
-    isolation: Isolation,
-    limit: usize,
-    idle_timeout: Duration,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 enum Owner {
+    /// What `main` is to a common server, for a tenant's own: but it ends when it is idle.
+    Everyone,
     Principal(Option<Principal>),
     Tenant(String),
     /// With the scopes and the application of their token, since an exchanged one inherits those.
@@ -55,7 +53,9 @@ impl Drop for Lease {
 }
 
 impl Pool {
-    pub fn new(config: &UpstreamConfig, target: &Target, limits: &Limits) -> Self {
+    pub fn new(upstream: &str, config: Arc<BackendConfig>, target: &Target, limits: &Limits) -> Self {
+        let mut limits = limits.clone();
+        limits.tenant_share = if config.is_one_tenants { 100 } else { limits.tenant_share };
         let mut builder = Client::builder("toolbus", env!("CARGO_PKG_VERSION"))
             .versions(config.versions)
             .limits(limits.clone())
@@ -65,53 +65,66 @@ impl Pool {
             builder = builder.roots(config.roots.clone());
         }
         let builder = target.secrets.iter().fold(builder, ClientBuilder::redact);
-        let span = tracing::error_span!(target: "toolbus::upstream", parent: None, "upstream", name = config.name);
-        let (name, limits, refresh, validate) =
-            (format!("upstream `{}`", config.name), limits.clone(), config.refresh, config.validate);
+        let span = tracing::error_span!(target: "toolbus::upstream", parent: None, "upstream", name = upstream);
         Self {
             main: span.in_scope(|| connect(&builder, &target.transport, config.isolation)),
             span,
+            name: format!("upstream `{}`", upstream.escape_debug()),
             instances: Mutex::default(),
+            quota: Quota::new("instances for callers", "max_instances", config.max_instances, limits.tenant_share),
             builder,
             transport: target.transport.clone(),
             on_behalf: target.on_behalf.clone(),
-            lists_by_caller: config.lists_by_caller,
-            timeout: config.timeout,
-            catalog: Box::new(move |server| Catalog::new(&name, server, limits.clone(), refresh, validate)),
-            isolation: config.isolation,
-            limit: config.max_instances,
-            idle_timeout: config.idle_timeout,
+            config,
+            limits,
         }
     }
 
     pub fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
-        let may_share =
-            request.context.principal().is_none() || self.isolation == Isolation::Shared || self.main.is_stateless();
-        match may_share && !self.lists_by_caller {
-            true => self.main.call(request),
-            false => Box::pin(async move { self.lease_for(&request.context)?.0.connection.call(request).await }),
+        let caller = request.context.principal();
+        let may_share = || caller.is_none() || self.config.isolation == Isolation::Shared || self.main.is_stateless();
+        if self.config.listed == Listed::Always && may_share() {
+            return self.main.call(request);
         }
+        Box::pin(async move {
+            let caller = request.context.principal();
+            let common = (self.config.listed == Listed::ByTenant).then(|| self.lister(caller)).transpose()?;
+            let may_share =
+                |lease: &Lease| self.config.isolation != Isolation::Principal || lease.0.connection.is_stateless();
+            let lease = common.filter(may_share).map_or_else(|| self.lease(self.owner(caller), caller), Ok)?;
+            lease.0.connection.call(request).await
+        })
     }
 
-    pub fn lease_for(&self, context: &Context) -> Result<Lease> {
-        let caller = context.principal();
-        let owner = match (caller, caller.and_then(Principal::tenant)) {
+    fn owner(&self, caller: Option<&Principal>) -> Owner {
+        match (caller, caller.and_then(Principal::tenant)) {
             (Some(caller), _) if self.on_behalf.is_some() => {
                 let application = ["client_id", "azp"].map(|name| caller.claims().get(name));
                 Owner::Delegate(caller.clone(), json!([Vec::from_iter(caller.scopes()), application]).to_string())
             }
-            (_, Some(tenant)) if self.isolation == Isolation::Tenant => Owner::Tenant(tenant.into()),
+            (_, Some(tenant)) if self.config.isolation == Isolation::Tenant => Owner::Tenant(tenant.into()),
             _ => Owner::Principal(caller.cloned()),
-        };
-        let mut instances = self.instances.lock();
-        if instances.len() >= self.limit && !instances.contains_key(&owner) {
-            let message = format!(
-                "there are already {} instances for other callers, which is the limit (`max_instances`)",
-                self.limit
-            );
-            return Err(Error::new(ErrorKind::Limit, message));
         }
-        let instance = instances.entry(owner).or_insert_with(|| Arc::new(self.instance()));
+    }
+
+    fn list_owner(&self, caller: Option<&Principal>) -> Owner {
+        if self.config.listed == Listed::ByTenant { Owner::Everyone } else { self.owner(caller) }
+    }
+
+    /// The instance that reads this caller's lists, where those are not the common ones.
+    pub fn lister(&self, caller: Option<&Principal>) -> Result<Lease> {
+        self.lease(self.list_owner(caller), caller)
+    }
+
+    pub fn kept(&self, caller: Option<&Principal>) -> Option<Arc<Listing>> {
+        self.instances.lock().get(&self.list_owner(caller))?.listing.borrow().clone()
+    }
+
+    fn lease(&self, owner: Owner, caller: Option<&Principal>) -> Result<Lease> {
+        let instance = match self.instances.lock().entry(owner) {
+            Entry::Occupied(own) => own.get().clone(),
+            Entry::Vacant(free) => free.insert(Arc::new(self.instance(caller)?)).clone(),
+        };
         if let Some(caller) = caller.filter(|_| self.on_behalf.is_some()) {
             // A long stream still carries the token that it was opened with.
             let expiry = |caller: &Principal| caller.claims().get("exp").and_then(Value::as_f64);
@@ -120,32 +133,40 @@ impl Pool {
                 *latest = Some(caller.clone());
             }
         }
-        Ok(Lease(instance.clone()))
+        Ok(Lease(instance))
     }
 
-    fn instance(&self) -> Instance {
+    fn instance(&self, caller: Option<&Principal>) -> Result<Instance> {
+        let _place = self.quota.take(caller.and_then(Principal::tenant))?;
         let latest = Arc::new(Mutex::new(None::<Principal>));
         let caller = latest.clone();
         let token = Arc::new(move || Some(caller.lock().as_ref()?.token()?.to_owned()));
         let transport = self.on_behalf.as_ref().map_or(self.transport.clone(), |make| make(token));
-        let connection = Arc::new(self.span.in_scope(|| connect(&self.builder, &transport, self.isolation)));
-        let server = Next::new(connection.clone()).behind(Arc::new(self.timeout));
-        let (lists, (description, offer, stalled)) =
-            ((self.catalog)(server.clone().into_handler()), Default::default());
-        Instance { connection, used: Mutex::new(Instant::now()), latest, server, lists, description, offer, stalled }
+        let connection = Arc::new(self.span.in_scope(|| connect(&self.builder, &transport, self.config.isolation)));
+        let server = Next::new(connection.clone()).behind(Arc::new(self.config.timeout));
+        let (lists, (description, listing)) = (self.catalog(&server), Default::default());
+        let [used, paused_until] = [Instant::now(); 2].map(Mutex::new);
+        Ok(Instance { connection, used, latest, server, lists, description, listing, paused_until, _place })
+    }
+
+    pub fn catalog(&self, server: &Next) -> Catalog {
+        let BackendConfig { refresh, validate, .. } = *self.config;
+        Catalog::new(&self.name, server.clone().into_handler(), self.limits.clone(), refresh, validate)
     }
 
     /// Stops idle instances, for ever. It relies on no client to say goodbye.
     pub async fn expire(&self) {
         loop {
-            tokio::time::sleep(self.idle_timeout / 4).await;
+            tokio::time::sleep(self.config.idle_timeout / 4).await;
             let is_idle = |instance: &Arc<Instance>| {
                 Arc::strong_count(instance) == 1
-                    && instance.used.lock().elapsed() >= self.idle_timeout
+                    && instance.used.lock().elapsed() >= self.config.idle_timeout
                     && !instance.connection.has_parked_calls()
             };
-            let idle: Vec<_> = self.instances.lock().extract_if(|_, instance| is_idle(instance)).collect();
-            join_all(idle.iter().map(|(_, instance)| instance.connection.close())).await;
+            let idle = Vec::from_iter(
+                self.instances.lock().extract_if(|_, it| is_idle(it)).map(|(_, it)| it.connection.clone()),
+            );
+            join_all(idle.iter().map(|connection| connection.close())).await;
         }
     }
 

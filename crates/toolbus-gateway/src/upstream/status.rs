@@ -4,11 +4,15 @@ use std::fmt;
 
 use toolbus::Revision;
 
+use super::{Upstream, Variant};
+
 /// How an upstream is doing. It prints as one line, such as `up (2025-11-25): 3 tools`.
 #[derive(Clone, Debug)]
 pub struct Status {
-    pub(super) name: String,
-    pub(super) state: State,
+    name: String,
+    is_up: bool,
+    is_starting: bool,
+    text: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,26 +25,55 @@ pub(super) enum State {
     ByCaller,
 }
 
+impl State {
+    pub fn is_up(&self) -> bool {
+        matches!(self, Self::Up(..) | Self::ByCaller)
+    }
+}
+
+impl Upstream {
+    pub fn status(&self) -> Status {
+        let describe = |variant: &Variant| {
+            let states: Vec<_> = variant.replicas.iter().map(|replica| replica.state.lock().clone()).collect();
+            let up = states.iter().filter(|state| state.is_up());
+            let mut text = up.clone().next().unwrap_or(&states[0]).to_string();
+            if states.len() > 1 && variant.is_common() {
+                text += &format!(", {} of {} replicas up", up.count(), states.len());
+            }
+            if self.variants.len() > 1 { format!("{} {}% {text}", variant.name, variant.weight) } else { text }
+        };
+        let is_starting = |variant: &Variant| {
+            !variant.is_up() && variant.replicas.iter().any(|replica| *replica.state.lock() == State::Starting)
+        };
+        Status {
+            name: self.name().to_string(),
+            is_up: self.variants.iter().all(|variant| variant.weight == 0 || variant.is_up()),
+            is_starting: self.variants.iter().any(is_starting),
+            text: Vec::from_iter(self.variants.iter().map(describe)).join("; "),
+        }
+    }
+}
+
 impl Status {
     /// The upstream's name in the config.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Whether the last attempt to read its catalog succeeded, or each caller has their own.
+    /// Whether each variant in use has a replica whose lists could be read, or each caller has their own.
     pub fn is_up(&self) -> bool {
-        matches!(self.state, State::Up(..) | State::ByCaller)
+        self.is_up
     }
 
     /// Whether the first attempt is still under way.
     pub fn is_starting(&self) -> bool {
-        self.state == State::Starting
+        self.is_starting
     }
 }
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.state.fmt(f)
+        f.write_str(&self.text)
     }
 }
 

@@ -1,6 +1,6 @@
-//! Keeps an upstream running, and its part of the catalog fresh.
+//! Keeps a server running, and its lists fresh.
 //!
-//! While an upstream is down its items stay listed, so that a restart does not make every client
+//! While a server is down its items stay listed, so that a restart does not make every client
 //! list twice, and a call gets an error that says what is wrong.
 
 use std::sync::Arc;
@@ -9,63 +9,57 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
-use toolbus::toolkit::{self, Backoff, List};
+use toolbus::toolkit::{Backoff, Catalog};
 use toolbus::types::{DiscoverResult, ServerCapabilities};
 use toolbus::{Change, Context, Error, ErrorKind, Method, Next, Payload, Request, Result, Snapshot};
 use tracing::Instrument;
 
-use super::{Direct, Pool, State, Upstream};
-use crate::catalog::{Catalog, LISTS};
+use super::backend::{Backend, Direct, one_line};
+use super::pool::Pool;
+use super::status::State;
+use crate::catalog::{LISTS, Listing};
+use crate::config::Listed;
 
 /// The least time between two readings of one list.
-const REST: Duration = Duration::from_millis(100);
+pub(super) const REST: Duration = Duration::from_millis(100);
+/// How soon a server that is not checked notices that a reload wants it to be.
+const UNCHECKED: Duration = Duration::from_secs(10);
+/// The least time that a health check is given.
+const SHORTEST_CHECK: Duration = Duration::from_secs(1);
 
-pub(crate) async fn run(catalog: Arc<Catalog>, index: usize) {
-    let upstream = &catalog.upstreams[index];
-    let pool = match &upstream.pool {
-        Ok(pool) => pool,
-        Err(error) => return report(upstream, down(error)),
-    };
-    let config = &upstream.config;
-    if config.lists_by_caller {
-        report(upstream, State::ByCaller);
-        return pool.expire().await;
+pub(super) async fn run(backend: Arc<Backend>) {
+    match &backend.pool {
+        Err(error) => report(&backend, State::Down(one_line(error))),
+        Ok(pool) if backend.config.listed != Listed::Always => pool.expire().await,
+        Ok(pool) => {
+            let server = Next::new(Arc::new(Direct(pool.clone()))).behind(Arc::new(backend.config.timeout));
+            let supervisor = Supervisor { backend: &backend, pool, lists: pool.catalog(&server), server };
+            let work = async { tokio::join!(supervisor.keep_up(), pool.expire()) };
+            Box::pin(work.instrument(pool.span.clone())).await;
+        }
     }
-    let server = Next::new(Arc::new(Direct(pool.clone()))).behind(Arc::new(config.timeout));
-    let (name, limits) = (upstream.to_string(), catalog.limits.clone());
-    let lists = toolkit::Catalog::new(&name, server.clone().into_handler(), limits, config.refresh, config.validate);
-    let supervisor = Supervisor { catalog: &catalog, index, upstream, pool, server, lists };
-    async { tokio::join!(supervisor.keep_up(), pool.expire()) }.instrument(pool.span.clone()).await;
 }
 
-fn one_line(error: &Error) -> String {
-    format!("{error:#}").replace(char::is_control, " ")
-}
-
-fn down(error: &Error) -> State {
-    State::Down(one_line(error))
-}
-
-fn report(upstream: &Upstream, state: State) {
-    if *upstream.state.borrow() == state {
+fn report(backend: &Backend, state: State) {
+    if *backend.state.lock() == state {
         return;
     }
     match state {
-        State::Down(_) => tracing::warn!(parent: None, "{upstream} is {state}"),
-        _ => tracing::info!(parent: None, "{upstream} is {state}"),
+        State::Down(_) => tracing::warn!(parent: None, "{backend} is {state}"),
+        _ => tracing::info!(parent: None, "{backend} is {state}"),
     }
-    if matches!(upstream.state.send_replace(state.clone()), State::Down(_)) && matches!(state, State::Up(..)) {
-        upstream.breaker.reset();
+    let is_up = state.is_up();
+    if matches!(std::mem::replace(&mut *backend.state.lock(), state), State::Down(_)) && is_up {
+        backend.breaker.reset();
     }
+    backend.changed.send_replace(());
 }
 
 struct Supervisor<'a> {
-    catalog: &'a Catalog,
-    index: usize,
-    upstream: &'a Upstream,
+    backend: &'a Backend,
     pool: &'a Pool,
     server: Next,
-    lists: toolkit::Catalog,
+    lists: Catalog,
 }
 
 impl Supervisor<'_> {
@@ -74,33 +68,31 @@ impl Supervisor<'_> {
         loop {
             let began = Instant::now();
             if let Err(error) = self.follow().await {
-                report(self.upstream, down(&error));
+                report(self.backend, State::Down(one_line(&error)));
             }
             tokio::join!(sleep(backoff.after(began.elapsed())), self.pool.main.due());
         }
     }
 
-    /// Follows the upstream until it fails, or describes itself differently.
+    /// Follows the server until it fails, or describes itself differently.
     async fn follow(&self) -> Result<()> {
         // Opening has `connect_timeout`, which may be longer than a request's.
         self.pool.main.open().await?;
         let server = self.discover().await?;
         self.lists.expect(&server.capabilities);
         [Change::Tools, Change::Prompts, Change::Resources].iter().for_each(|change| self.lists.invalidate(change));
-        let offered: Vec<_> = LISTS.into_iter().filter(|list| is_offered(list, &server.capabilities)).collect();
-        self.catalog.update(self.index, |offer| {
-            offer.server = Some(server.clone());
-            let withdrawn = LISTS.into_iter().filter(|list| !offered.contains(list));
-            withdrawn.for_each(|list| offer.set(&list, &List::default(), &self.upstream.config));
+        let offered: Vec<_> = (0..LISTS.len()).filter(|list| is_offered(&LISTS[*list], &server.capabilities)).collect();
+        self.publish(&server, |listing| {
+            (0..LISTS.len()).filter(|list| !offered.contains(list)).for_each(|list| listing.lists[list] = None);
         });
 
         let unread = AtomicUsize::new(offered.len());
         self.report_if_whole(&unread);
         // Each list has a loop of its own, so that one that hangs or fails takes no other away.
-        let following = try_join_all(offered.iter().map(|list| self.follow_list(list, &unread)));
+        let following = try_join_all(offered.iter().map(|list| self.follow_list(*list, &server, &unread)));
         let describing = async {
             loop {
-                sleep(self.upstream.config.refresh).await;
+                sleep(self.backend.config.refresh).await;
                 let now = self.discover().await?;
                 if (&now.capabilities, &now.instructions, now.server_info())
                     != (&server.capabilities, &server.instructions, server.server_info())
@@ -113,7 +105,20 @@ impl Supervisor<'_> {
             biased;
             error = self.pool.main.lost() => Err(error),
             Err(error) = following => Err(error),
+            outcome = self.check_health() => outcome,
             outcome = describing => outcome,
+        }
+    }
+
+    async fn check_health(&self) -> Result<()> {
+        loop {
+            let interval = self.backend.role.lock().health_interval;
+            sleep(interval.unwrap_or(UNCHECKED)).await;
+            if let Some(patience) = interval.map(|interval| interval.max(SHORTEST_CHECK)) {
+                let silent =
+                    |_| Error::new(ErrorKind::Timeout, format!("a health check got no answer in {patience:?}"));
+                tokio::time::timeout(patience, self.pool.main.probe()).await.map_err(silent)??;
+            }
         }
     }
 
@@ -121,14 +126,21 @@ impl Supervisor<'_> {
         Ok(self.server.run(Request::new(Method::Discover, Payload::default(), Context::default())).await?.decode()?)
     }
 
-    async fn follow_list(&self, method: &Method, unread: &AtomicUsize) -> Result<()> {
-        let (mut published, mut complaint, mut is_first) = (None, String::new(), true);
+    fn publish(&self, server: &DiscoverResult, change: impl FnOnce(&mut Listing)) {
+        let lists = self.backend.listing.load().as_ref().map(|listing| listing.lists.clone()).unwrap_or_default();
+        let mut listing = Listing { server: server.clone(), lists };
+        change(&mut listing);
+        self.backend.listing.store(Some(Arc::new(listing)));
+        self.backend.changed.send_replace(());
+    }
+
+    async fn follow_list(&self, index: usize, server: &DiscoverResult, unread: &AtomicUsize) -> Result<()> {
+        let (method, mut published, mut complaint, mut is_first) = (&LISTS[index], None, String::new(), true);
         loop {
             match self.lists.recent(method, &Snapshot::default()).await {
                 Ok(list) if published.as_ref().is_some_and(|published| Arc::ptr_eq(published, &list)) => {}
                 Ok(list) => {
-                    self.catalog.update(self.index, |offer| offer.set(method, &list, &self.upstream.config));
-                    self.check_settings(method, &list);
+                    self.publish(server, |listing| listing.lists[index] = Some(list.clone()));
                     published = Some(list);
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unauthorized) => {
@@ -137,13 +149,14 @@ impl Supervisor<'_> {
                 Err(error) if *method == Method::ListTools && error.remote_code().is_none() => return Err(error),
                 // Many servers with resources have no templates, and say it this way.
                 Err(error) if error.kind() == ErrorKind::MethodNotFound => {
+                    self.publish(server, |listing| listing.lists[index] = None);
                     self.count_read(std::mem::take(&mut is_first), unread);
                     return Ok(());
                 }
                 Err(error) if one_line(&error) == complaint => {}
                 Err(error) => {
                     complaint = one_line(&error);
-                    tracing::warn!(parent: None, "{}: `{method}` failed, so that list stays as it was: {complaint}", self.upstream);
+                    tracing::warn!(parent: None, "{}: `{method}` failed, so that list stays as it was: {complaint}", self.backend);
                 }
             }
             self.count_read(std::mem::take(&mut is_first), unread);
@@ -158,18 +171,9 @@ impl Supervisor<'_> {
     }
 
     fn report_if_whole(&self, unread: &AtomicUsize) {
-        if unread.load(Ordering::Relaxed) == 0 {
-            let offer = self.catalog.snapshot.load().offers[self.index].clone();
-            report(self.upstream, State::Up(self.pool.main.revision(), LISTS.map(|list| offer.items(&list).len())));
-        }
-    }
-
-    /// A setting under a misspelled name would do nothing.
-    fn check_settings(&self, method: &Method, list: &List) {
-        let named = self.upstream.config.tools.keys().filter(|_| *method == Method::ListTools);
-        for name in named.filter(|name| list.get(name).is_none()) {
-            let error = Error::unknown_name("tool", name, list.entries().iter().map(|entry| &*entry.id));
-            tracing::warn!(parent: None, "{}: an entry of `[tools]` has no effect: {error}", self.upstream);
+        if let Some(listing) = self.backend.listing.load_full().filter(|_| unread.load(Ordering::Relaxed) == 0) {
+            let counts = listing.lists.each_ref().map(|list| list.as_ref().map_or(0, |list| list.entries().len()));
+            report(self.backend, State::Up(self.pool.main.revision(), counts));
         }
     }
 }

@@ -11,4 +11,5 @@ mod rules;
 mod schema;
 mod sdk;
 mod support;
+mod tenants;
 mod transports;

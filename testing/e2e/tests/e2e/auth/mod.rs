@@ -2,7 +2,7 @@
 
 mod client;
 mod gateway;
-mod issuer;
+pub mod issuer;
 mod real_provider;
 mod server;
 
@@ -52,7 +52,7 @@ async fn guarded(settings: impl FnOnce(ResourceServer) -> ResourceServer) -> Str
 }
 
 /// A gateway whose config may hold `URL`, which stands for its own.
-async fn gateway_at_known_url(config: &str) -> Rig {
+pub async fn gateway_at_known_url(config: &str) -> Rig {
     // The config needs the URL, so a relay holds the port first.
     let front = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/mcp", front.local_addr().unwrap());
@@ -66,10 +66,6 @@ async fn gateway_at_known_url(config: &str) -> Rig {
         }
     });
     Rig { url, ..rig }
-}
-
-fn bearing(url: &str, token: &str) -> Http {
-    Http::new(url).header("authorization", &format!("Bearer {token}"))
 }
 
 fn raw_call(url: &str, tool: &str, token: &str) -> Raw {

@@ -25,13 +25,15 @@ async fn after_some_calls() -> String {
 
 #[tokio::test]
 async fn calls_errors_latency_and_state_are_counted_under_bounded_labels() {
-    let (text, echo) =
-        (after_some_calls().await, r#"upstream="up",method="tools/call",tool="up__echo",tenant="a\"b\\\n""#);
+    let (text, echo) = (
+        after_some_calls().await,
+        r#"upstream="up",variant="default",method="tools/call",tool="up__echo",tenant="a\"b\\\n""#,
+    );
     for line in [
         &format!("toolbus_calls_total{{{echo}}} 3"),
         &format!("toolbus_call_errors_total{{{echo},kind=\"invalid_arguments\"}} 1"),
         &format!("toolbus_call_duration_seconds_count{{{echo}}} 3"),
-        r#"toolbus_calls_total{upstream="",method="tools/call",tool="",tenant=""} 2"#,
+        r#"toolbus_calls_total{upstream="",variant="",method="tools/call",tool="",tenant=""} 2"#,
         r#"toolbus_upstream_up{upstream="up"} 1"#,
         r#"toolbus_upstream_up{upstream="bad"} 0"#,
         "toolbus_open_streams 1",

@@ -135,6 +135,7 @@ async fn g11_names_are_portable_and_a_collision_is_set_aside() {
         assert!(name.len() <= 64);
         assert_eq!(call(&client, name, json!({})).await, *original);
     }
+    eventually(async || !logged("upstream `rival`: the tool \"a_b\"").is_empty()).await;
     says(logged("upstream `rival`: the tool \"a_b\"").concat(), &["set aside", "`prefix`"]);
     says(client.call_tool("own", ()).await.unwrap_err(), &["did you mean \"My_odd_one__own\""]);
 }

@@ -31,7 +31,7 @@ fn a_fault_shows_the_file_the_line_and_the_fix() {
         ("[limits]\nmax_depth = 0", "2:13", "above 0"),
         ("[limits]\nother = 1", "2:1", "the keys here are max_message_bytes"),
         ("secret = \"${UNSET}\"", "1:10", "UNSET, which is not set"),
-        ("[upstreams.a]\ncommand = \"x\"\nlisten = \"h:1\"", "3:10", "above the first table"),
+        ("[upstreams.a]\ncommand = \"x\"\nlisten = \"h:1\"", "3:1", "above the first table"),
         ("[upstreams.a]\nurl = \"http://h\"\nforward_headers = [\"Authorization\"]", "3:20", "credential"),
         ("[tools.\"a/b\"]\nidempotent = true", "1:1", "an upstream of this file"),
         ("a = 1\nb = \"é", "2:7", "not valid TOML"),
@@ -87,9 +87,9 @@ async fn serves_a_list_of_servers_as_it_was_saved() {
     }});
     let text = format!("\u{feff}// a note\n{servers:#}").replace('\n', "\r\n");
     let config = Config::parse(&text, ".mcp.json", |_| None).unwrap();
-    assert_eq!(config.warnings().len(), 1);
-    says(&config.warnings()[0], &["mcpServers.Team Notes.oauth", "no effect"]);
-    let gateway = Gateway::start(config);
+    assert_eq!(config.warnings().len(), 2);
+    says(config.warnings().concat(), &["mcpServers.Team Notes.oauth` has no effect", "UNSET, which is not set"]);
+    let gateway = Gateway::start(config).unwrap();
     eventually(async || gateway.upstreams().iter().filter(|status| status.is_up()).count() == 3).await;
     assert_eq!(gateway.upstreams().len(), 4);
     let client = any_client().connect(Memory::new(gateway.endpoint())).await.unwrap();

@@ -154,12 +154,19 @@ pub struct Rig {
     pub url: String,
 }
 
-pub async fn gateway(config: &str) -> Rig {
+pub fn parse(config: &str) -> Result<Config> {
     e2e::record();
     // A loaded machine may take longer to start a process than the default allows.
     let patience = if config.contains("startup_wait") { "" } else { "startup_wait = \"30s\"\n" };
     let variable = |name: &str| std::env::var(name).ok().or(name.strip_prefix("GIVES_").map(String::from));
-    let gateway = Gateway::start(Config::parse(&format!("{patience}{config}"), "toolbus.toml", variable).unwrap());
+    Config::parse(&format!("{patience}{config}"), "toolbus.toml", variable)
+}
+
+pub async fn gateway(config: &str) -> Rig {
+    rig(Gateway::start(parse(config).unwrap()).unwrap()).await
+}
+
+pub async fn rig(gateway: Gateway) -> Rig {
     let listener = gateway.bind(Some("127.0.0.1:0")).await.unwrap();
     let url = listener.url();
     tokio::spawn(listener.serve_until(std::future::pending()));
@@ -175,9 +182,22 @@ impl Rig {
         TestClient::connect(client(MODERN), Memory::new(self.gateway.endpoint()).principal(principal)).await.unwrap()
     }
 
+    pub fn reload(&self, config: &str) {
+        self.gateway.reload(parse(config).unwrap()).unwrap();
+    }
+
+    pub async fn metrics(&self, key: &str) -> String {
+        let scrape = raw::Raw::new("GET", &self.url.replace("/mcp", "/metrics"));
+        scrape.header("authorization", &format!("Bearer {key}")).send().await.text().await
+    }
+
     pub fn status(&self, index: usize) -> String {
         self.gateway.upstreams()[index].to_string()
     }
+}
+
+pub fn bearing(url: &str, token: &str) -> Http {
+    Http::new(url).header("authorization", &format!("Bearer {token}"))
 }
 
 pub fn file(name: &str, text: &str) -> (tempfile::TempDir, String) {

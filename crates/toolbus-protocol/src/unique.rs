@@ -3,9 +3,10 @@
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use toolbus_protocol::Json;
 
-pub(super) fn check(value: &Json) -> serde_json::Result<()> {
+use crate::Json;
+
+pub(crate) fn check(value: &Json) -> serde_json::Result<()> {
     if !value.is_object() {
         return value.decode::<Unique>().map(drop);
     }

@@ -1,0 +1,229 @@
+//! What exists for one caller under one config. Every list, call and notification asks here.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use toolbus::{Error, Payload, Principal};
+
+use crate::catalog::{Item, Kind, Offer, View, digest, discovery};
+use crate::config::Per;
+use crate::generation::Generation;
+use crate::policy::{Charge, Judge, Meters, Refusal, Tenant};
+use crate::upstream::Upstream;
+
+/// A misspelled name is compared with at most this many.
+const MAX_SUGGESTIONS: usize = 2000;
+
+pub(crate) struct Caller {
+    pub generation: Arc<Generation>,
+    principal: Option<Principal>,
+    tenant: Option<usize>,
+}
+
+/// An item that a caller sees, and the upstream that serves it to them.
+pub(crate) struct Found {
+    pub upstream: Arc<Upstream>,
+    pub item: Arc<Item>,
+}
+
+/// Whether a request waits for upstreams that are starting, so as not to see half a catalog.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    Wait,
+    None,
+}
+
+impl Caller {
+    pub fn new(generation: Arc<Generation>, principal: Option<&Principal>) -> Self {
+        let tenants = generation.config.tenants.as_ref();
+        let tenant = tenants.zip(principal.and_then(Principal::tenant)).and_then(|(all, name)| all.position(name));
+        Self { generation, principal: principal.cloned(), tenant }
+    }
+
+    pub fn principal(&self) -> Option<&Principal> {
+        self.principal.as_ref()
+    }
+
+    pub fn tenant(&self) -> Option<&Tenant> {
+        Some(&self.generation.config.tenants.as_ref()?.all[self.tenant?])
+    }
+
+    pub fn searches(&self) -> bool {
+        self.tenant().map_or(self.generation.config.search && self.is_unbounded(), |tenant| tenant.search)
+    }
+
+    fn is_unbounded(&self) -> bool {
+        self.generation.config.tenants.is_none()
+    }
+
+    pub fn judge(&self) -> Judge<'_> {
+        Judge::new(&self.generation.config.rules, self.principal())
+    }
+
+    /// The upstream with this index, in the form that the caller's tenant has.
+    pub fn upstream(&self, index: usize) -> &Arc<Upstream> {
+        let own = self.tenant.and_then(|tenant| self.generation.own[tenant].get(&index));
+        own.unwrap_or(&self.generation.upstreams[index])
+    }
+
+    /// Whether anything of this kind and upstream may be theirs. If not, it is never contacted for them.
+    pub fn reaches(&self, kind: Kind, upstream: &Upstream) -> bool {
+        let is_granted = self.tenant().map_or(self.is_unbounded(), |tenant| tenant.reaches(kind, upstream.name()));
+        is_granted && upstream.config.access.shows(self.principal())
+    }
+
+    /// Whether a toolset covers the item that the upstream knows as `id`.
+    pub fn is_granted(&self, kind: Kind, upstream: &Upstream, id: &str) -> bool {
+        self.tenant().map_or(self.is_unbounded(), |tenant| tenant.grant(kind, upstream.name(), id).is_some())
+    }
+
+    /// Why a tool that is granted is still not for this principal.
+    fn objection(&self, judge: &mut Judge<'_>, upstream: &Upstream, item: &Item) -> Option<String> {
+        match item.access.shows(self.principal()) {
+            true => judge.hides(upstream.name(), item),
+            false => Some("the caller lacks the `claims` that the tool demands".into()),
+        }
+    }
+
+    pub async fn offer(&self, index: usize, patience: Patience) -> Option<Arc<Offer>> {
+        let upstream = self.upstream(index);
+        let variant = upstream.variant(self.principal());
+        if patience == Patience::Wait {
+            variant.settled().await;
+        }
+        upstream.offer(variant, self.principal()).await
+    }
+
+    /// The upstreams that may have a tool or prompt of this name, in the order of their claims to it.
+    fn candidates<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (usize, &'a Arc<Upstream>)> {
+        let may_have_it = |it: &Upstream| name.starts_with(&it.config.prefix) || it.config.renamed.contains(name);
+        self.generation.upstreams.iter().enumerate().filter(move |(_, upstream)| may_have_it(upstream))
+    }
+
+    /// A tool or a prompt. One that is not theirs gives the error of one that does not exist.
+    pub async fn find(&self, kind: Kind, name: &str) -> Result<Found, Refusal> {
+        let (mut reason, mut withheld) = (None, None);
+        for (index, upstream) in self.candidates(name) {
+            if !self.reaches(kind, upstream) {
+                reason = reason.or_else(|| Some(self.why_unreached(kind, upstream)));
+                continue;
+            }
+            let offer = self.offer(index, Patience::Wait).await;
+            let Some(item) = offer.as_ref().and_then(|offer| offer.named(kind, name)) else { continue };
+            let objection = match self.is_granted(kind, upstream, &item.entry.id) {
+                true if kind == Kind::Tool => self.objection(&mut self.judge(), upstream, item),
+                true => None,
+                false => Some(format!(
+                    "no toolset of the tenant grants {:?}",
+                    format!("{}/{}", upstream.name(), item.entry.id)
+                )),
+            };
+            match objection {
+                None if item.is_withheld => withheld = Some("differs from its pinned definition"),
+                None => return Ok(Found { upstream: self.upstream(index).clone(), item: item.clone() }),
+                Some(_) => reason = objection,
+            }
+        }
+        if let Some(why) = withheld {
+            let error =
+                Error::msg(format!("the tool {name:?} {why}, and is withheld until the gateway's operator pins it"));
+            return Err(Refusal::new(format!("it {why}"), error));
+        }
+        let error = Box::pin(self.unknown(kind, name)).await;
+        Err(Refusal::new(reason.unwrap_or_else(|| format!("there is no such {}", kind.noun())), error))
+    }
+
+    fn why_unreached(&self, kind: Kind, upstream: &Upstream) -> String {
+        match self.tenant() {
+            None if !self.is_unbounded() => "the caller is in no tenant".into(),
+            Some(tenant) if !tenant.reaches(kind, upstream.name()) => {
+                format!("no toolset of the tenant grants {} of {upstream}", kind.plural())
+            }
+            _ => format!("the caller lacks the `claims` that {upstream} demands"),
+        }
+    }
+
+    async fn unknown(&self, kind: Kind, name: &str) -> Error {
+        let view = self.view(kind, Patience::None).await;
+        let known = view.items.iter().map(|(_, item)| &*item.exposed);
+        let is_near = |other: &&str| view.items.len() <= MAX_SUGGESTIONS || other.get(..4) == name.get(..4);
+        let error = Error::unknown_name(kind.noun(), name, known.filter(is_near).take(MAX_SUGGESTIONS));
+        let is_down = |(index, _): &(usize, _)| !self.upstream(*index).variant(self.principal()).is_up();
+        match self.candidates(name).filter(|(_, upstream)| self.reaches(kind, upstream)).find(is_down) {
+            Some((_, it)) => {
+                error.context(format!("{it} is not up, and may have it (the gateway's log has the details)"))
+            }
+            None => error,
+        }
+    }
+
+    /// The indexes of the upstreams of which anything of these kinds may be theirs.
+    pub fn reached<'a>(&'a self, kinds: &'a [Kind]) -> impl Iterator<Item = usize> + Send + 'a {
+        let upstreams = &self.generation.upstreams;
+        (0..upstreams.len()).filter(|index| kinds.iter().any(|kind| self.reaches(*kind, &upstreams[*index])))
+    }
+
+    pub async fn view(&self, kind: Kind, patience: Patience) -> Arc<View> {
+        let (upstreams, reached) = (&self.generation.upstreams, Vec::from_iter(self.reached(&[kind])));
+        let offers = join_all(Vec::from_iter(reached.iter().map(|index| self.offer(*index, patience)))).await;
+        let offers: Vec<_> =
+            reached.into_iter().zip(offers).filter_map(|(index, offer)| Some((index, offer?))).collect();
+        let granted = || {
+            let items =
+                offers.iter().flat_map(|(index, offer)| offer.items(kind).iter().map(move |item| (*index, item)));
+            items.filter(|(index, item)| !item.is_withheld && self.is_granted(kind, &upstreams[*index], &item.entry.id))
+        };
+        // Only tools have conditions that two principals of one tenant can meet differently.
+        let mut judge = self.judge();
+        let is_personal = kind == Kind::Tool && (self.generation.has_tool_claims || judge.may_hide());
+        let mut shown = Vec::new();
+        if is_personal {
+            shown.extend(granted().map(|(index, item)| self.objection(&mut judge, &upstreams[index], item).is_none()));
+        }
+        let tenant = self.tenant();
+        let rates = tenant.filter(|_| kind == Kind::Tool).into_iter().flat_map(|tenant| {
+            let rates = [("tenant", &tenant.allowance.rate), ("principal", &tenant.principal_allowance.rate)];
+            rates.into_iter().filter_map(|(whose, rate)| Some((whose, rate.as_ref()?.to_string())))
+        });
+        let rates = Vec::from_iter(rates);
+        let toolsets = tenant.map(|tenant| Vec::from_iter(tenant.toolsets.iter().map(|toolset| &toolset.name)));
+        let sources = Vec::from_iter(offers.iter().map(|(_, offer)| offer.id));
+        self.generation.views.get_or_make(digest((kind, sources, toolsets, &shown, &rates)), || {
+            let items = granted().enumerate().filter(|(place, _)| !is_personal || shown[*place]);
+            let servers = offers.iter().filter(|(_, offer)| offer.serves_resources).map(|(index, _)| *index).collect();
+            View::new(kind, items.map(|(_, (index, item))| (index, item.clone())).collect(), servers, rates, upstreams)
+        })
+    }
+
+    /// It contacts no server: where the caller's own lists have not been read, the common ones stand in.
+    pub async fn discovery(&self) -> Payload {
+        let (mut described, caller) = (Vec::new(), self.principal());
+        for index in self.reached(&Kind::ALL) {
+            let (own, common) = (self.upstream(index).variant(caller), &self.generation.upstreams[index]);
+            own.settled().await;
+            described.push((&*common.config, own.kept(caller).or_else(|| common.variant(caller).kept(caller))));
+        }
+        discovery::describe(&described)
+    }
+
+    /// The limits that a request counts toward.
+    pub fn charges<'a>(&'a self, meters: &Meters, found: Option<&'a Found>) -> Vec<Charge<'a>> {
+        let (tenant, principal) = (self.principal().and_then(Principal::tenant), self.principal());
+        let mut charges = Vec::new();
+        if let Some(own) = self.tenant() {
+            charges.extend(meters.charge("tenant", tenant, &own.allowance));
+            charges.extend(meters.charge("principal", principal, &own.principal_allowance));
+        }
+        if let Some((Found { upstream, item }, tool)) =
+            found.and_then(|found| Some((found, found.item.config.as_ref()?)))
+        {
+            let whose = match tool.per {
+                Per::Gateway => (None, None),
+                Per::Tenant => (tenant, None),
+                Per::Principal => (None, principal),
+            };
+            charges.extend(meters.charge("tool", (upstream.name(), &item.entry.id, whose), &tool.allowance));
+        }
+        charges
+    }
+}

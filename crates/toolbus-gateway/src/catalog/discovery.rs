@@ -1,0 +1,48 @@
+//! The gateway's description of itself, joined from its upstreams'.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use toolbus::toolkit::meta;
+use toolbus::types::{Icon, Implementation};
+use toolbus::{Object, Payload};
+
+use super::Listing;
+use crate::config::UpstreamConfig;
+
+pub(crate) fn identity() -> Implementation {
+    Implementation::new("toolbus", env!("CARGO_PKG_VERSION"))
+}
+
+/// `upstreams` are those that the caller can reach.
+pub(crate) fn describe(upstreams: &[(&UpstreamConfig, Option<Arc<Listing>>)]) -> Payload {
+    // An upstream that comes up later may bring any of these, and a session cannot learn of new ones.
+    let capabilities = json!({
+        "tools": { "listChanged": true },
+        "prompts": { "listChanged": true },
+        "resources": { "listChanged": true, "subscribe": true },
+        "completions": {},
+        "logging": {},
+    });
+    let mut result = Payload::from(Object::new().with("capabilities", capabilities));
+    let (mut info, mut sections) = (identity(), Vec::new());
+    for (UpstreamConfig { name, prefix, .. }, listing) in upstreams {
+        let Some(server) = listing.as_ref().map(|listing| &listing.server) else { continue };
+        for icon in server.server_info().and_then(|own| own.icons).into_iter().flatten().filter(Icon::is_safe) {
+            let icons = info.icons.get_or_insert_default();
+            icons.extend((!icons.contains(&icon)).then_some(icon));
+        }
+        sections.extend(server.instructions.iter().filter(|text| !text.trim().is_empty()).map(
+            |text| match &**prefix {
+                "" if upstreams.len() == 1 => text.clone(),
+                "" => format!("# {name}\n\n{text}"),
+                _ => format!("# {name}\n\nThe names of these tools and prompts begin with `{prefix}`.\n\n{text}"),
+            },
+        ));
+    }
+    if !sections.is_empty() {
+        result.fields.set("instructions", sections.join("\n\n").as_str());
+    }
+    result.meta.set(meta::SERVER_INFO, json!(info));
+    result
+}

@@ -1,0 +1,185 @@
+//! A tool, prompt, resource or template as the config shapes it.
+
+use std::sync::{Arc, OnceLock};
+
+use serde_json::{Value, json};
+use toolbus::toolkit::{Access, Contract, Entry, UriTemplate};
+use toolbus::types::ToolAnnotations;
+use toolbus::{Error, ErrorKind, Json, Method, Object, Request};
+
+use super::digest;
+use crate::config::{ToolConfig, UpstreamConfig};
+use crate::policy::Refusal;
+
+/// In a declaration's `_meta`: the scopes that a call needs.
+const SCOPES: &str = "toolbus/scopes";
+/// There too: the rates that a call counts toward, under `tool`, `tenant` and `principal`.
+const RATE: &str = "toolbus/rate";
+
+pub(crate) struct Item {
+    pub list: Method,
+    /// As the upstream declares it.
+    pub entry: Arc<Entry>,
+    /// The name, URI or template that callers know it by.
+    pub exposed: Arc<str>,
+    pub listed: Json,
+    /// Of `listed`.
+    pub digest: u64,
+    /// A template that does not parse is routed by its scheme alone.
+    pub template: Option<UriTemplate>,
+    pub hints: Hints,
+    /// The conditions on it and on its upstream.
+    pub access: Access,
+    pub config: Option<Arc<ToolConfig>>,
+    /// Whether it differs from its pin.
+    pub is_withheld: bool,
+    /// What callers must keep to, where some arguments are not theirs.
+    public: Option<Contract>,
+    input_schema: OnceLock<Value>,
+}
+
+/// A tool's annotations, with the specification's defaults where they are absent or not trusted.
+#[derive(Clone, Copy)]
+pub(crate) struct Hints {
+    read_only: bool,
+    destructive: bool,
+    /// Whether a call may be sent again after a broken connection.
+    pub idempotent: bool,
+    open_world: bool,
+}
+
+impl Hints {
+    fn new(declared: Option<&Json>, idempotent: Option<bool>) -> Self {
+        let given: ToolAnnotations = declared.and_then(|hints| hints.decode().ok()).unwrap_or_default();
+        let read_only = given.read_only_hint == Some(true);
+        Self {
+            read_only,
+            destructive: !read_only && given.destructive_hint != Some(false),
+            idempotent: idempotent.unwrap_or(read_only || given.idempotent_hint == Some(true)),
+            open_world: given.open_world_hint != Some(false),
+        }
+    }
+
+    pub fn to_json(self) -> Value {
+        json!({
+            "readOnlyHint": self.read_only,
+            "destructiveHint": self.destructive,
+            "idempotentHint": self.idempotent,
+            "openWorldHint": self.open_world,
+        })
+    }
+}
+
+fn object(members: &Object, key: &str) -> Object {
+    members.get(key).and_then(|member| member.to_object().ok()).unwrap_or_default()
+}
+
+/// Adds to the rates that a declaration shows.
+pub(super) fn show_rates(members: &mut Object, rates: &[(&'static str, String)]) {
+    let meta = object(members, "_meta");
+    let shown = rates.iter().fold(object(&meta, RATE), |shown, (whose, rate)| shown.with(*whose, rate.as_str()));
+    members.set("_meta", meta.with(RATE, shown));
+}
+
+impl Item {
+    /// `note` takes what is wrong with its settings.
+    pub(super) fn new(
+        list: &Method,
+        entry: &Arc<Entry>,
+        exposed: &str,
+        upstream: &UpstreamConfig,
+        note: &mut dyn FnMut(String),
+    ) -> Self {
+        let is_tool = *list == Method::ListTools;
+        let config = upstream.tools.get(&entry.id).filter(|_| is_tool).cloned();
+        let access = config.iter().fold(upstream.access.clone(), |access, tool| access.and(&tool.access));
+        let mut members = entry.declared.to_object().unwrap_or_default();
+        let annotations = members.get("annotations").filter(|_| is_tool && upstream.trust_annotations);
+        let hints = Hints::new(annotations, config.as_ref().and_then(|tool| tool.idempotent));
+        if is_tool || *list == Method::ListPrompts {
+            members.set("name", exposed);
+        }
+        if !access.scopes().is_empty() {
+            members.set("_meta", object(&members, "_meta").with(SCOPES, json!(access.scopes())));
+        }
+        let mut public = None;
+        if let Some(tool) = &config {
+            tool.replaced.iter().for_each(|(key, value)| members.set(key.to_owned(), value.clone()));
+            tool.allowance.rate.iter().for_each(|rate| show_rates(&mut members, &[("tool", rate.to_string())]));
+            if tool.concealed().next().is_some() {
+                let schema = conceal(object(&members, "inputSchema"), tool, &entry.id, note);
+                let checked = entry.contract.checks_arguments().then(|| Contract::new(&schema, None).ok()).flatten();
+                public = Some(checked.or_else(|| Contract::unchecked(&schema).ok()).unwrap_or_default());
+                members.set("inputSchema", schema);
+            }
+        }
+        let is_plain = config.is_none() && exposed == entry.id && access.scopes().is_empty();
+        let listed = if is_plain { entry.declared.clone() } else { members.into() };
+        Self {
+            list: list.clone(),
+            entry: entry.clone(),
+            exposed: exposed.into(),
+            digest: digest(listed.text()),
+            template: (*list == Method::ListTemplates).then(|| UriTemplate::parse(&entry.id).ok()).flatten(),
+            is_withheld: false,
+            input_schema: OnceLock::new(),
+            listed,
+            hints,
+            access,
+            config,
+            public,
+        }
+    }
+
+    /// As the upstream declares it.
+    pub fn input_schema(&self) -> &Value {
+        self.input_schema
+            .get_or_init(|| self.entry.declared.decode::<Value>().unwrap_or_default()["inputSchema"].take())
+    }
+
+    /// Checks and corrects a call's arguments, and adds the fixed ones.
+    pub fn admit(&self, request: &mut Request) -> Result<(), Refusal> {
+        let invalid = |error| Refusal::new("the arguments do not fit the tool's schema", error);
+        let (Some(tool), Some(public)) = (&self.config, &self.public) else {
+            return self.entry.contract.admit(request).map_err(invalid);
+        };
+        let wrong = |why: String| {
+            Error::new(ErrorKind::InvalidArguments, format!("invalid arguments for {:?}:\n- {why}", self.exposed))
+        };
+        public.admit(request).map_err(invalid)?;
+        let arguments = request.arguments().map_or(Ok(Object::new()), Json::to_object);
+        let mut arguments = arguments.map_err(|error| invalid(wrong(error.to_string())))?;
+        // Some servers take a name in any case.
+        let fold = |name: &str| name.to_uppercase().to_lowercase();
+        if let Some((key, _)) = arguments.iter().find(|(key, _)| tool.concealed().any(|name| fold(name) == fold(key))) {
+            let error = wrong(format!("there is no argument {key:?}; leave it out"));
+            return Err(Refusal::new("it sends an argument that is fixed or hidden", error));
+        }
+        tool.fixed.iter().for_each(|(name, value)| arguments.set(name.clone(), value.clone()));
+        request.params.fields.set("arguments", arguments);
+        // The details would quote a fixed value, which may be a secret.
+        let misfit = "the tool's schema does not accept what `fixed` and `hidden` make of the arguments";
+        let masked =
+            |_| Refusal::new(misfit, Error::new(ErrorKind::Internal, format!("{misfit}; tell the gateway's operator")));
+        self.entry.contract.admit(request).map_err(masked)
+    }
+}
+
+fn conceal(mut schema: Object, tool: &ToolConfig, name: &str, note: &mut dyn FnMut(String)) -> Json {
+    let mut properties = object(&schema, "properties");
+    let mut required: Vec<String> = schema.get("required").and_then(|names| names.decode().ok()).unwrap_or_default();
+    for argument in tool.concealed().filter(|argument| properties.remove(argument).is_none()) {
+        note(format!("the tool {name:?} has no argument {argument:?} in its `properties`; check `fixed` and `hidden`"));
+    }
+    for argument in
+        tool.hidden.iter().filter(|it| required.contains(it) && tool.fixed.iter().all(|(fixed, _)| fixed != *it))
+    {
+        note(format!("the tool {name:?} needs the `hidden` argument {argument:?}; give it a value under `fixed`"));
+    }
+    required.retain(|name| tool.concealed().all(|argument| argument != name));
+    schema.remove("required");
+    if !required.is_empty() {
+        schema.set("required", json!(required));
+    }
+    schema.with("properties", properties).into()
+}

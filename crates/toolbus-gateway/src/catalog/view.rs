@@ -1,0 +1,101 @@
+//! The items of one kind as a caller sees them. Callers who see the same share one view.
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use toolbus::toolkit::Pages;
+use toolbus::{Json, Limits, Method};
+
+use super::item::show_rates;
+use super::resources::Resources;
+use super::{Item, Kind, digest};
+use crate::search::Index;
+use crate::upstream::Upstream;
+
+/// About how much memory the kept views may take.
+const MAX_BYTES: usize = 64 << 20;
+
+pub(crate) struct View {
+    /// With the index of each one's upstream.
+    pub items: Vec<(usize, Arc<Item>)>,
+    pub resources: Resources,
+    /// Equal where the lists read the same.
+    pub digest: u64,
+    pub index: OnceLock<Index>,
+    /// The rates of the tenant and its principals, which its tools show.
+    rates: Vec<(&'static str, String)>,
+    /// The second is for templates.
+    pages: [OnceLock<Pages>; 2],
+}
+
+/// The views that were used last, by a digest of what they were made from, and their total size.
+pub(crate) struct Views(Mutex<(LruCache<u64, (Arc<View>, usize)>, usize)>);
+
+impl View {
+    /// `servers` are the upstreams whose resources the caller may read.
+    pub fn new(
+        kind: Kind,
+        mut items: Vec<(usize, Arc<Item>)>,
+        servers: Vec<usize>,
+        rates: Vec<(&'static str, String)>,
+        upstreams: &[Arc<Upstream>],
+    ) -> Self {
+        let mut names = HashSet::new();
+        items.retain(|(_, item)| kind == Kind::Resource || names.insert(item.exposed.clone()));
+        let resources = if kind == Kind::Resource { Resources::new(servers, &items) } else { Resources::default() };
+        let mark = |(index, item): &(usize, Arc<Item>)| {
+            (item.digest, resources.is_contested(item).then(|| upstreams[*index].name()))
+        };
+        let digest = digest((Vec::from_iter(items.iter().map(mark)), items.first().map(|_| &rates)));
+        Self { items, resources, digest, rates, index: OnceLock::new(), pages: Default::default() }
+    }
+
+    /// An item's declaration for these callers.
+    pub fn listed(&self, item: &Item, upstream: &Upstream) -> Json {
+        let is_contested = self.resources.is_contested(item);
+        let Some(Ok(mut members)) = (is_contested || !self.rates.is_empty()).then(|| item.listed.to_object()) else {
+            return item.listed.clone();
+        };
+        match is_contested {
+            true => {
+                members.set(item.list.list_terms().unwrap_or_default().1, upstream.qualify(&item.entry.id).as_str())
+            }
+            false => show_rates(&mut members, &self.rates),
+        }
+        members.into()
+    }
+
+    pub fn pages(&self, list: &Method, upstreams: &[Arc<Upstream>], limits: &Limits) -> &Pages {
+        self.pages[usize::from(*list == Method::ListTemplates)].get_or_init(|| {
+            let items = self.items.iter().filter(|(_, item)| item.list == *list);
+            Pages::new(list, items.map(|(index, item)| self.listed(item, &upstreams[*index])), limits)
+        })
+    }
+
+    /// With its pages or its search index, whether or not they have been made yet.
+    fn size(&self) -> usize {
+        512 + self.items.iter().map(|(_, item)| 2 * item.listed.text().len() + 128).sum::<usize>()
+    }
+}
+
+impl Views {
+    pub fn new() -> Self {
+        Self(Mutex::new((LruCache::unbounded(), 0)))
+    }
+
+    pub fn get_or_make(&self, key: u64, make: impl FnOnce() -> View) -> Arc<View> {
+        if let Some((view, _)) = self.0.lock().0.get(&key) {
+            return view.clone();
+        }
+        let view = Arc::new(make());
+        let size = view.size();
+        let (kept, total) = &mut *self.0.lock();
+        *total = *total + size - kept.put(key, (view.clone(), size)).map_or(0, |(_, replaced)| replaced);
+        while *total > MAX_BYTES && kept.len() > 1 {
+            *total -= kept.pop_lru().map_or(0, |(_, (_, size))| size);
+        }
+        view
+    }
+}

@@ -1,0 +1,212 @@
+//! Every key of `toolbus.toml`. The check for unknown keys and the JSON Schema both come from here.
+
+use self::Shape::*;
+
+/// A name, the form of its value, and what an editor shows.
+pub(super) type Key = (&'static str, Shape, &'static str);
+
+pub(super) enum Shape {
+    Text,
+    Flag,
+    Number,
+    Duration,
+    Any,
+    OneOf(&'static [&'static str]),
+    List(&'static Shape),
+    /// A table whose keys the user chooses.
+    Named(&'static Shape),
+    Table(&'static [&'static [Key]]),
+    Either(&'static Shape, &'static Shape),
+}
+
+const TEXTS: Shape = List(&Text);
+
+pub(super) const FILE: Shape = Table(&[TOP]);
+
+pub(super) const TOP: &[Key] = &[
+    ("listen", Text, "The address and port"),
+    ("allow_anonymous", Flag, "Listen beyond loopback although nobody has to sign in"),
+    ("allowed_hosts", TEXTS, "Further names for the Host header"),
+    ("allowed_origins", TEXTS, "Origins of web pages that may call"),
+    ("secret", Text, "Seals the state of unanswered questions"),
+    ("versions", Text, "The revisions for clients, such as \"2025-06-18..\""),
+    ("startup_wait", Duration, "How long a request waits for upstreams that are starting"),
+    ("include", Either(&Text, &TEXTS), "Folders of .toml files, or files, with more of the config"),
+    ("pins", Text, "The lock file of `toolbus pin`; tools that differ from it are withheld"),
+    ("search", Flag, "List three tools that search, describe and call the others"),
+    ("limits", Table(&[LIMITS]), "Bounds on messages, sessions and waits"),
+    ("auth", Table(&[AUTH]), "The tokens and keys that callers may send"),
+    ("tls", Table(&[TLS]), "Serve HTTPS"),
+    ("audit", Table(&[AUDIT]), "Write a JSON line for each call and refusal"),
+    ("upstreams", Named(&Table(&[OF_COMMAND, OF_URL, OF_BACKEND, OF_ROUTE, ACCESS])), "The servers, by name"),
+    ("toolsets", Named(&Either(&TEXTS, &Table(&[TOOLSET]))), "Lists of \"upstream/name\" patterns, by name"),
+    ("tenants", Named(&Table(&[TENANT])), "Who may call what, by name"),
+    ("tools", Named(&Table(&[TOOL, ACCESS])), "Settings for one tool, by \"upstream/name\""),
+    ("rules", List(&Table(&[RULE])), "Conditions on calls of tools"),
+];
+
+const LIMITS: &[Key] = &[
+    ("max_message_bytes", Number, "The size of one message"),
+    ("max_depth", Number, "The nesting of a message's JSON"),
+    ("max_baggage_bytes", Number, "The size of a request's baggage"),
+    ("max_rounds", Number, "How often one call may ask for input"),
+    ("max_calls", Number, "Calls at once on one connection or in one session"),
+    ("max_sessions", Number, "Legacy HTTP sessions"),
+    ("max_subscriptions", Number, "Open subscriptions"),
+    ("max_parked", Number, "Calls to one legacy server that wait for an answer"),
+    ("max_pages", Number, "Pages read of one list"),
+    ("page_size", Number, "Items on a page"),
+    ("tenant_share", Number, "The percent of a shared bound that one tenant can hold"),
+    ("session_timeout", Duration, "When an idle legacy session ends"),
+    ("input_timeout", Duration, "The wait for an answer"),
+    ("drain_timeout", Duration, "The wait for running calls at shutdown"),
+];
+
+const AUTH: &[Key] = &[
+    ("issuer", Text, "The identity provider, as its tokens name it"),
+    ("resource", Text, "The URL at which clients reach the gateway"),
+    ("audiences", TEXTS, "Further audiences to accept"),
+    ("jwks_url", Text, "Where the issuer's keys are"),
+    ("algorithms", TEXTS, "The signature algorithms to accept"),
+    ("scopes", TEXTS, "Scopes that every token needs"),
+    ("implies", Named(&TEXTS), "Scopes that bring others"),
+    ("tenant_claim", Text, "The claim that names the caller's tenant"),
+    ("ca", Text, "A PEM file of certificates to trust for the issuer"),
+    ("introspection", Table(&[CLIENT, &[("url", Text, "The introspection endpoint")]]), "Accept opaque tokens"),
+    ("keys", Named(&Table(&[API_KEY])), "API keys of callers who are in no tenant"),
+];
+
+const API_KEY: &[Key] = &[("key", Text, "At least 16 characters"), ("scopes", TEXTS, "The caller's scopes")];
+
+const CLIENT: &[Key] = &[
+    ("client_id", Text, "The gateway's id at the issuer"),
+    ("client_secret", Text, "Its secret"),
+    ("private_key", Text, "A PEM file of the key that signs its assertions"),
+    ("algorithm", Text, "That key's algorithm"),
+    ("key_id", Text, "That key's id"),
+];
+
+const TLS: &[Key] = &[("certificate", Text, "A PEM file of the chain"), ("key", Text, "A PEM file of its key")];
+
+const AUDIT: &[Key] = &[
+    ("file", Text, "The file to append to"),
+    ("arguments", Flag, "Record the arguments"),
+    ("redact", TEXTS, "Patterns of further argument names whose values are left out"),
+    ("queue_bytes", Number, "How much may wait for a slow or full disk"),
+    ("when_full", OneOf(&["refuse", "drop"]), "Whether calls or records give way past that"),
+];
+
+/// The first key of this and the next table decides which of the two applies.
+pub(super) const OF_COMMAND: &[Key] = &[
+    ("command", Text, "The program to start"),
+    ("args", TEXTS, "Its arguments"),
+    ("env", Named(&Text), "Variables to set"),
+    ("inherit_env", TEXTS, "Names of variables to pass on"),
+    ("cwd", Text, "Its working directory"),
+];
+
+pub(super) const OF_URL: &[Key] = &[
+    ("url", Either(&Text, &TEXTS), "The endpoint, or those of its replicas"),
+    ("headers", Named(&Text), "Headers for every request"),
+    ("transport", OneOf(&["http", "sse"]), "\"sse\" skips Streamable HTTP"),
+    ("ca", Text, "A PEM file of certificates to trust"),
+    ("proxy", Text, "The proxy's URL, or \"\" for none"),
+    ("forward_headers", TEXTS, "The caller's headers to pass on"),
+    ("auth", Table(&[GRANT, CLIENT]), "How the gateway gets a token for it"),
+];
+
+const GRANT: &[Key] = &[
+    ("grant", OneOf(&["client_credentials", "login", "token_exchange"]), "Who signs in"),
+    ("issuer", Text, "The only identity provider to talk to"),
+    ("scopes", TEXTS, "Scopes to ask for"),
+    ("tokens", Text, "The folder in which `toolbus login` saved the token"),
+    ("dpop", Flag, "Bind tokens to a key"),
+    ("allow_private", Flag, "Let the upstream name a provider at a private address"),
+];
+
+const OF_BACKEND: &[Key] = &[
+    ("versions", Text, "The revisions to speak with it"),
+    ("timeout", Duration, "How long a call may go without a result or progress"),
+    ("max_timeout", Duration, "How long a call may take in all"),
+    ("connect_timeout", Duration, "How long starting and the handshake may take"),
+    ("refresh", Duration, "How often its lists are read"),
+    ("health_interval", Duration, "How often it is asked for a sign of life"),
+    ("validate", Flag, "Check arguments and results against its schemas"),
+    ("retries", Number, "Further attempts, where they are safe"),
+    ("max_concurrent", Number, "Calls at once"),
+    ("breaker_failures", Number, "Failures in a row that pause its calls"),
+    ("breaker_cooldown", Duration, "The length of that pause"),
+    ("forward_baggage", TEXTS, "The caller's baggage keys to pass on"),
+    ("roots", TEXTS, "Folders given to a legacy server that asks"),
+    ("isolation", OneOf(&["principal", "tenant", "shared"]), "Who shares a process or session"),
+    ("max_instances", Number, "Processes or sessions for callers"),
+    ("idle_timeout", Duration, "When an idle one is stopped"),
+    ("lists_by_caller", Flag, "Read its lists for each caller"),
+];
+
+/// These and [`ACCESS`] change nothing about a connection.
+pub(super) const OF_ROUTE: &[Key] = &[
+    ("enabled", Flag, "With false, it is left out"),
+    ("prefix", Text, "Put before the names of its tools and prompts"),
+    ("trust_annotations", Flag, "Believe what its tools say of themselves"),
+    ("pinned", Flag, "With false, `pins` does not apply to it"),
+    (
+        "variants",
+        Named(&Table(&[&[("weight", Number, "Its percent of the principals")], OF_COMMAND, OF_URL, OF_BACKEND])),
+        "Other forms of it, for a part of the callers",
+    ),
+];
+
+pub(super) const ACCESS: &[Key] = &[
+    ("scopes", TEXTS, "Scopes that a call needs"),
+    ("claims", Named(&Text), "Claims without which a caller does not see it"),
+];
+
+const TOOLSET: &[Key] = &[
+    ("tools", TEXTS, "\"upstream/name\" patterns; one that starts with ! excludes"),
+    ("prompts", TEXTS, "\"upstream/name\" patterns"),
+    ("resources", TEXTS, "\"upstream/URI\" patterns"),
+];
+
+const TENANT: &[Key] = &[
+    ("keys", Either(&TEXTS, &Named(&Text)), "API keys, plain or as \"sha256:HEX\""),
+    ("scopes", TEXTS, "The scopes of those keys"),
+    ("claims", Named(&Text), "Claims that place a token's owner in this tenant"),
+    ("toolsets", TEXTS, "What it may use"),
+    ("rate", Text, "Its calls in a period, such as \"100/s\""),
+    ("max_concurrent", Number, "Its calls at once"),
+    ("principal_rate", Text, "The calls of each of its principals in a period"),
+    ("principal_max_concurrent", Number, "The calls of each of its principals at once"),
+    ("search", Flag, "List three tools that search, describe and call the others"),
+    (
+        "upstreams",
+        Named(&Table(&[&[("variant", Text, "The variant for all its callers")], OF_COMMAND, OF_URL, OF_BACKEND])),
+        "Its own credentials and settings, by upstream",
+    ),
+];
+
+const TOOL: &[Key] = &[
+    ("name", Text, "The whole name that callers see"),
+    ("title", Text, "Replaces its title"),
+    ("description", Text, "Replaces its description"),
+    ("icons", TEXTS, "Replaces its icons, with https: or data: URLs"),
+    ("fixed", Named(&Any), "Arguments that the gateway sets, and callers do not see"),
+    ("hidden", TEXTS, "Arguments that callers can neither see nor send"),
+    ("idempotent", Flag, "Whether a call may be sent again"),
+    ("rate", Text, "Its calls in a period, such as \"10/m\""),
+    ("max_concurrent", Number, "Its calls at once"),
+    ("per", OneOf(&["tenant", "principal", "gateway"]), "Whose calls those two count together"),
+];
+
+const RULE: &[Key] = &[
+    ("name", Text, "How the audit log and `toolbus explain` call it"),
+    ("effect", OneOf(&["allow", "deny", "hide"]), "What it does where its condition holds"),
+    ("tenants", TEXTS, "The tenants that it applies to"),
+    ("tools", TEXTS, "\"upstream/name\" patterns of the tools that it applies to"),
+    ("when", Text, "A CEL condition over principal, tool and args"),
+    ("message", Text, "What a refused caller is told"),
+];
+
+pub(super) fn names(tables: &[&[Key]]) -> Vec<&'static str> {
+    tables.iter().copied().flatten().map(|(name, ..)| *name).collect()
+}

@@ -1,0 +1,42 @@
+//! `[[rules]]`.
+
+use super::reader::{Field, Table};
+use super::tenants::patterns;
+use crate::catalog::Kind;
+use crate::policy::{Condition, Effect, Glob, Rule};
+
+const EFFECTS: [(&str, Effect); 3] = [("allow", Effect::Allow), ("deny", Effect::Deny), ("hide", Effect::Hide)];
+
+pub(super) fn read(top: &Table<'_>, upstreams: &[&str]) -> Vec<Rule> {
+    let tenants: Vec<_> = top.members("tenants").iter().map(|field| field.key).collect();
+    let is_named_by_claim = !top.has("tenants") && top.members("auth").iter().any(|field| field.key == "tenant_claim");
+    let rule = |table: &Table<'_>| {
+        let effect = table.need("effect", |field| field.choice(&EFFECTS));
+        let when = table.read("when", |field| match Condition::compile(&field.text()?) {
+            Ok(condition) if condition.reads_arguments && effect == Some(Effect::Hide) => {
+                Err(field.fault("reads `args`, which a list does not have; use the effect \"deny\""))
+            }
+            compiled => compiled.map_err(|why| field.fault(&why)),
+        });
+        for key in ["tenants", "tools"] {
+            if let Some(field) = table.get(key).filter(|field| field.list().is_ok_and(|items| items.is_empty())) {
+                table.report(field.fault("is empty, so the rule applies to nothing; leave the key out for all"));
+            }
+        }
+        let named = table.each("tenants", |item| match item.text()? {
+            name if name.contains('*') || is_named_by_claim || tenants.contains(&&*name) => Ok(Glob::new(&name)),
+            name => Err(item.unknown("tenant", &name, &tenants)),
+        });
+        let place = || format!("at {}", table.own.around.locate(table.own.node.at));
+        Some(Rule {
+            name: table.read("name", Field::text).map_or_else(place, |name| format!("{name:?}")),
+            tenants: named,
+            tools: table.read("tools", Field::list).map(|items| patterns(&items, Kind::Tool, upstreams)),
+            message: table.read("message", Field::text),
+            when,
+            effect: effect?,
+        })
+    };
+    let tables = top.each("rules", |item| item.table());
+    tables.iter().filter_map(rule).collect()
+}

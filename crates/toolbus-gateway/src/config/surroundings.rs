@@ -1,0 +1,115 @@
+//! What one reading of a config draws on, and what it finds wrong.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::document::{Fault, Weight};
+use super::stamps::Stamps;
+
+pub(super) struct Surroundings<'a> {
+    pub variable: &'a dyn Fn(&str) -> Option<String>,
+    /// Whether nothing will be started, so that what this machine lacks is only a warning.
+    pub is_checking: bool,
+    pub stamps: RefCell<Stamps>,
+    sources: RefCell<Vec<Source>>,
+    faults: RefCell<Vec<Fault>>,
+}
+
+struct Source {
+    path: PathBuf,
+    text: String,
+    start: usize,
+}
+
+/// What is wrong with a config. Each line begins with its file, line and column.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Findings {
+    /// What keeps the config from being used.
+    pub faults: Vec<String>,
+    /// What is probably not meant, or is missing on this machine.
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Surroundings<'a> {
+    pub fn new(variable: &'a dyn Fn(&str) -> Option<String>, is_checking: bool) -> Self {
+        let (stamps, sources, faults) = Default::default();
+        Self { variable, is_checking, stamps, sources, faults }
+    }
+
+    /// Reads a file, whose next change then causes a reload.
+    pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        self.stamps.borrow_mut().add(path);
+        std::fs::read(path)
+    }
+
+    pub fn read_text(&self, path: &Path) -> io::Result<String> {
+        self.stamps.borrow_mut().add(path);
+        std::fs::read_to_string(path)
+    }
+
+    /// Adds a file of settings. Returns its text without a byte order mark, and its offset.
+    pub fn add<'t>(&self, path: &Path, text: &'t str) -> (&'t str, usize) {
+        let (text, mut sources) = (text.trim_start_matches('\u{feff}'), self.sources.borrow_mut());
+        let start = sources.last().map_or(0, |last| last.start + last.text.len() + 1);
+        sources.push(Source { path: path.into(), text: text.into(), start });
+        (text, start)
+    }
+
+    fn with_source<T>(&self, at: usize, read: impl FnOnce(&Source) -> T) -> T {
+        let sources = self.sources.borrow();
+        read(&sources[sources.partition_point(|source| source.start <= at) - 1])
+    }
+
+    /// The folder of the file that holds this place.
+    pub fn dir(&self, at: usize) -> PathBuf {
+        let path = self.with_source(at, |source| std::path::absolute(&source.path).unwrap_or(source.path.clone()));
+        path.parent().unwrap_or(&path).into()
+    }
+
+    pub fn locate(&self, at: usize) -> String {
+        self.with_source(at, |Source { path, text, start }| {
+            let before = &text[..text.floor_char_boundary(at - start)];
+            let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+            format!("{}:{}:{column}", path.display(), before.matches('\n').count() + 1)
+        })
+    }
+
+    pub fn report(&self, fault: Fault) {
+        self.faults.borrow_mut().push(fault);
+    }
+
+    /// How many faults have been reported.
+    pub fn count(&self) -> usize {
+        self.faults.borrow().len()
+    }
+
+    /// The value, unless there is a fault to report in its place.
+    pub fn keep<T>(&self, read: Result<T, Fault>) -> Option<T> {
+        read.map_err(|fault| self.report(fault)).ok()
+    }
+
+    /// Runs `read`. What this machine lacks for it becomes a warning, and the first of those is returned.
+    pub fn tolerating<T>(&self, read: impl FnOnce() -> T) -> (T, Option<Fault>) {
+        let before = self.count();
+        let (value, mut faults) = (read(), self.faults.borrow_mut());
+        let mut lacks = faults[before..].iter_mut().filter(|fault| fault.weight == Weight::Local).peekable();
+        let first = lacks.peek().map(|fault| Fault::clone(fault));
+        lacks.for_each(|fault| fault.weight = Weight::Warning);
+        (value, first)
+    }
+
+    /// In the order of the files. A fault that variants and tenants inherit counts once.
+    pub fn findings(&self) -> Findings {
+        let (mut faults, mut seen, mut findings) = (self.faults.take(), HashSet::new(), Findings::default());
+        faults.sort_by_key(|fault| fault.at);
+        for fault in faults.iter().filter(|fault| seen.insert((fault.at, &fault.message))) {
+            let is_warning = fault.weight == Weight::Warning || (fault.weight == Weight::Local && self.is_checking);
+            let list = if is_warning { &mut findings.warnings } else { &mut findings.faults };
+            list.push(format!("{}: {fault}", self.locate(fault.at)));
+        }
+        findings
+    }
+}

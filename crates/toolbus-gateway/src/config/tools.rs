@@ -1,0 +1,98 @@
+//! `[tools."UPSTREAM/NAME"]`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::json;
+use toolbus::toolkit::Access;
+use toolbus::types::Icon;
+use toolbus::{Json, Object};
+
+use super::reader::{Field, Table};
+use super::{UpstreamConfig, auth};
+use crate::catalog::names;
+use crate::policy::Allowance;
+
+pub(crate) struct ToolConfig {
+    pub name: Option<String>,
+    /// Members that replace those of its declaration.
+    pub replaced: Object,
+    pub fixed: Vec<(String, Json)>,
+    pub hidden: Vec<String>,
+    pub idempotent: Option<bool>,
+    pub access: Access,
+    pub allowance: Allowance,
+    pub per: Per,
+}
+
+impl ToolConfig {
+    /// The arguments that callers do not see.
+    pub fn concealed(&self) -> impl Iterator<Item = &String> {
+        self.fixed.iter().map(|(name, _)| name).chain(&self.hidden)
+    }
+}
+
+/// Whose calls of a tool count together.
+#[derive(Clone, Copy)]
+pub(crate) enum Per {
+    Tenant,
+    Principal,
+    Gateway,
+}
+
+/// `declared` names the upstreams that are turned off too.
+pub(super) fn read(top: &Table<'_>, declared: &[&str], upstreams: &mut [UpstreamConfig]) {
+    let mut given = HashMap::new();
+    for table in top.tables("tools") {
+        let (key, config) = (table.own.key, tool(&table));
+        let split = |upstream: &&str| Some((upstream.to_string(), key.strip_prefix(upstream)?.strip_prefix('/')?));
+        let Some((owner, name)) = declared.iter().find_map(split).filter(|(_, name)| !name.contains('*')) else {
+            let what = "must be named for an upstream of this file and one tool's own name, as in \"orders/refund\"";
+            table.report(table.fault(what));
+            continue;
+        };
+        let Some(upstream) = upstreams.iter_mut().find(|upstream| *upstream.name == owner) else { continue };
+        if let Some(first) = config.name.clone().and_then(|name| given.insert(name, key)) {
+            table.report(table.fault(&format!("has the same `name` as {first:?}; change one")));
+        }
+        upstream.renamed.extend(config.name.clone());
+        upstream.tools.insert(name.into(), Arc::new(config));
+    }
+}
+
+fn tool(table: &Table<'_>) -> ToolConfig {
+    let mut replaced = Object::new();
+    for key in ["title", "description"] {
+        table.read(key, Field::text).inspect(|text| replaced.set(key, text.as_str()));
+    }
+    if table.has("icons") {
+        let form = "a list of https: or data: URLs of images";
+        let icons = table.each("icons", |item| item.parsed(form, |url| Some(Icon::from(url)).filter(Icon::is_safe)));
+        replaced.set("icons", json!(icons));
+    }
+    let name = table.read("name", |field| {
+        let is_plain = |text: &str| (1..=names::MAX_NAME).contains(&text.len()) && names::sanitize(text) == text;
+        field.parsed("1 to 64 of the characters A-Z, a-z, 0-9, `_` and `-`", |text| is_plain(text).then(|| text.into()))
+    });
+    let fixed = |field: &Field<'_>| Some((field.key.to_owned(), field.around.keep(field.json())?));
+    let groups = [("tenant", Per::Tenant), ("principal", Per::Principal), ("gateway", Per::Gateway)];
+    ToolConfig {
+        name,
+        replaced,
+        fixed: table.members("fixed").iter().filter_map(fixed).collect(),
+        hidden: table.each("hidden", Field::text),
+        idempotent: table.read("idempotent", Field::flag),
+        access: auth::access(table),
+        allowance: allowance(table, ""),
+        per: table.read("per", |field| field.choice(&groups)).unwrap_or(Per::Tenant),
+    }
+}
+
+/// `rate` and `max_concurrent`, with this in front of their names.
+pub(super) fn allowance(table: &Table<'_>, prefix: &'static str) -> Allowance {
+    Allowance {
+        prefix,
+        rate: table.read(&format!("{prefix}rate"), Field::rate),
+        max_concurrent: table.read(&format!("{prefix}max_concurrent"), Field::count),
+    }
+}

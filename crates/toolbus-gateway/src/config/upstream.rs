@@ -1,0 +1,148 @@
+//! `[upstreams.NAME]`, its variants, and a tenant's own form of it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use toolbus::toolkit::Access;
+
+use super::backend::{self, BackendConfig, Purpose};
+use super::document::Node;
+use super::keys::{self, ACCESS, OF_COMMAND, OF_ROUTE, OF_URL};
+use super::reader::{Field, Table};
+use super::{ToolConfig, auth, target};
+use crate::catalog::names;
+
+/// The variant that the upstream's own keys describe.
+const DEFAULT: &str = "default";
+
+pub(crate) struct UpstreamConfig {
+    pub name: Arc<str>,
+    pub prefix: String,
+    pub access: Access,
+    pub trust_annotations: bool,
+    pub is_pinned: bool,
+    /// What `[tools]` says, by the tool's original name.
+    pub tools: HashMap<String, Arc<ToolConfig>>,
+    /// The names that `[tools]` gives.
+    pub renamed: HashSet<String>,
+    pub variants: Vec<VariantConfig>,
+}
+
+pub(crate) struct VariantConfig {
+    pub name: Arc<str>,
+    /// In percent.
+    pub weight: usize,
+    pub health_interval: Option<Duration>,
+    pub replicas: Vec<Arc<BackendConfig>>,
+}
+
+impl UpstreamConfig {
+    pub(super) fn new(name: &str, variants: Vec<VariantConfig>) -> Self {
+        Self {
+            name: name.into(),
+            prefix: format!("{:.1$}__", names::sanitize(name), names::MAX_PREFIX - 2),
+            access: Access::default(),
+            trust_annotations: true,
+            is_pinned: true,
+            tools: HashMap::new(),
+            renamed: HashSet::new(),
+            variants,
+        }
+    }
+}
+
+impl VariantConfig {
+    pub(super) fn only(backend: BackendConfig) -> Self {
+        Self { name: DEFAULT.into(), weight: 100, health_interval: None, replicas: vec![Arc::new(backend)] }
+    }
+}
+
+pub(super) fn read(table: &Table<'_>) -> Option<UpstreamConfig> {
+    let mut config = UpstreamConfig::new(table.own.key, variants(table, None));
+    table.set("prefix", &mut config.prefix, |field| {
+        let form = format!("at most {} of the characters A-Z, a-z, 0-9, `_` and `-`", names::MAX_PREFIX);
+        field.parsed(&form, |text| {
+            (text.len() <= names::MAX_PREFIX && names::sanitize(text) == text).then(|| text.into())
+        })
+    });
+    table.set("trust_annotations", &mut config.trust_annotations, Field::flag);
+    table.set("pinned", &mut config.is_pinned, Field::flag);
+    config.access = auth::access(table);
+    (table.read("enabled", Field::flag) != Some(false)).then_some(config)
+}
+
+/// The variants of an upstream, with a tenant's name and settings laid over them if there are any.
+pub(super) fn variants(upstream: &Table<'_>, tenant: Option<(&str, &Table<'_>)>) -> Vec<VariantConfig> {
+    let mut weighted = vec![(DEFAULT, 100, None)];
+    for table in upstream.tables("variants") {
+        let weight =
+            table.need("weight", |field| match field.number()? {
+                weight if weight <= weighted[0].1 => Ok(weight),
+                _ => Err(field
+                    .fault("brings the weights above 100; they are percent, and the upstream itself gets the rest")),
+            });
+        if table.own.key == DEFAULT {
+            table.report(table.fault("has the name of the upstream's own settings; choose another"));
+        }
+        weighted[0].1 -= weight.unwrap_or(0);
+        weighted.push((table.own.key, weight.unwrap_or(0), Some(table)));
+    }
+    if let Some((_, own)) = tenant {
+        let known: Vec<_> = weighted.iter().map(|(name, ..)| *name).collect();
+        let named = own.read("variant", |field| {
+            field.text().and_then(|name| field.refers("variant", &name, &known).map(|()| name))
+        });
+        // A tenant with a server of its own has no part in the canary of the common one.
+        if let Some(chosen) = named.or((own.has("url") || own.has("command")).then(|| DEFAULT.into())) {
+            weighted.retain(|(name, ..)| *name == chosen);
+            weighted[0].1 = 100;
+        }
+    }
+    let tenant = tenant.filter(|(_, own)| own.fields().any(|field| field.key != "variant"));
+    let purpose = Purpose { upstream: upstream.own.key, tenant: tenant.map(|(name, _)| name) };
+    let read = |(name, weight, own): &(&str, usize, Option<Table<'_>>)| {
+        let layers: Vec<_> = [Some(upstream), own.as_ref(), tenant.map(|(_, own)| own)].into_iter().flatten().collect();
+        let mut node = merged(&layers, tenant.is_some());
+        let top = layers[layers.len() - 1];
+        let health_interval = top.with(&node).ok()?.read("health_interval", Field::duration);
+        node.remove(&["health_interval"]);
+        let replicas = replicas(purpose, &top.with(&node).ok()?)?;
+        let health_interval = health_interval.or((replicas.len() > 1).then_some(Duration::from_secs(10)));
+        Some(VariantConfig { name: (*name).into(), weight: *weight, health_interval, replicas })
+    };
+    weighted.iter().filter_map(read).collect()
+}
+
+/// The keys that describe a connection. A layer that changes the kind of server drops those of the
+/// other kind. A tenant's own server inherits none of either, since they hold the common credentials.
+fn merged(layers: &[&Table<'_>], ends_in_tenant: bool) -> Node {
+    let mut node = layers[0].own.node.clone();
+    for (index, layer) in layers.iter().enumerate().skip(1) {
+        let is_tenant = ends_in_tenant && index + 1 == layers.len();
+        for (own, foreign) in [(OF_COMMAND, OF_URL), (OF_URL, OF_COMMAND)] {
+            if layer.has(own[0].0) {
+                node.remove(&keys::names(&[foreign, if is_tenant { own } else { &[] }]));
+            }
+        }
+        node.overlay(layer.own.node);
+    }
+    node.remove(&keys::names(&[OF_ROUTE, ACCESS]));
+    node.remove(&["weight", "variant"]);
+    node
+}
+
+fn replicas(purpose: Purpose<'_>, table: &Table<'_>) -> Option<Vec<Arc<BackendConfig>>> {
+    let place = target::place(table)?;
+    let (foreign, places) = match place.key {
+        "url" => (OF_COMMAND, place.one_or_many()),
+        _ => (OF_URL, vec![place.clone()]),
+    };
+    for stray in foreign.iter().filter_map(|(key, ..)| table.get(key)) {
+        table.report(stray.fault(&format!("goes with `{}`, not with `{}`; remove it", foreign[0].0, place.key)));
+    }
+    if places.is_empty() {
+        table.report(place.fault("is empty; list at least one endpoint"));
+    }
+    Some(places.iter().map(|place| Arc::new(backend::read(purpose, table, place))).collect())
+}

@@ -1,0 +1,75 @@
+//! `toolbus explain`: the checks of a call, with their reasons and without the call.
+
+use toolbus::{Error, Json, Method, Object, Principal, Request, Result, Snapshot};
+
+use crate::caller::Caller;
+use crate::catalog::Kind;
+use crate::policy::Refusal;
+use crate::shared::Shared;
+use crate::{Config, Gateway, router};
+
+/// Why a call would be allowed or refused.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// What was found on the way, in order.
+    pub steps: Vec<String>,
+    /// If the call would be refused: why, and what its caller would be told.
+    pub refusal: Option<(String, String)>,
+}
+
+/// Runs every check on a call of `tool` except the counts of a running gateway's limits. It starts
+/// the upstreams that may have the tool, to read its declaration, and calls none.
+///
+/// A principal without a tenant is placed by their claims. Arguments are an object.
+pub async fn explain(
+    mut config: Config,
+    mut principal: Option<Principal>,
+    tool: &str,
+    arguments: Json,
+) -> Result<Explanation> {
+    if let Some(tenants) = &config.tenants {
+        principal = principal.map(|principal| tenants.place(principal));
+        let named = principal.as_ref().and_then(Principal::tenant).filter(|name| tenants.position(name).is_none());
+        if let Some(name) = named {
+            let known = tenants.all.iter().map(|tenant| &*tenant.name);
+            return Err(Error::unknown_name("tenant", name, known));
+        }
+    }
+    config.upstreams.retain(|upstream| tool.starts_with(&upstream.prefix) || upstream.renamed.contains(tool));
+    let gateway = Gateway::start_quietly(config)?;
+    let (caller, mut steps) = (gateway.shared.caller(principal.as_ref()), Vec::new());
+    let snapshot = principal.into_iter().fold(Snapshot::default(), Snapshot::with_principal);
+    let request =
+        Request::new(Method::CallTool, Object::new().with("name", tool).with("arguments", arguments), snapshot.into());
+    let outcome = check(&gateway.shared, &caller, tool, request, &mut steps).await;
+    gateway.stop().await;
+    Ok(Explanation { steps, refusal: outcome.err().map(|Refusal { reason, error }| (reason, format!("{error:#}"))) })
+}
+
+async fn check(
+    shared: &Shared,
+    caller: &Caller,
+    tool: &str,
+    mut request: Request,
+    steps: &mut Vec<String>,
+) -> Result<(), Refusal> {
+    steps.push(match (caller.principal(), caller.tenant()) {
+        (Some(principal), Some(tenant)) => {
+            format!("the caller is {:?} of the tenant {:?}", principal.subject(), tenant.name)
+        }
+        _ if caller.generation.config.tenants.is_none() => "there are no tenants, so every tool is granted".into(),
+        _ => "the caller is in no tenant".into(),
+    });
+    let found = caller.find(Kind::Tool, tool).await?;
+    let (upstream, id) = (&found.upstream, &found.item.entry.id);
+    steps.push(format!("the tool is {id:?} of {upstream}, variant {:?}", upstream.variant(caller.principal()).name));
+    let grant = caller.tenant().and_then(|tenant| tenant.grant(Kind::Tool, upstream.name(), id));
+    steps.extend(grant.map(|(toolset, pattern)| format!("the toolset {:?} grants it with {pattern}", toolset.name)));
+    steps.extend(caller.charges(&shared.meters, Some(&found)).iter().map(ToString::to_string));
+    let mut judge = caller.judge();
+    judge.minutes = Some(Vec::new());
+    let outcome = router::admit(&mut judge, &found, &mut request);
+    steps.extend(judge.minutes.into_iter().flatten());
+    outcome
+}

@@ -1,0 +1,130 @@
+//! `toolbus pin`: reading what the upstreams offer now, and writing it down.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use toolbus::{Error, ErrorKind, Result};
+
+use super::{Lock, Pins, Tools, definition, diff};
+use crate::catalog::{Kind, Listing};
+use crate::policy::{Pattern, Patterns};
+use crate::upstream::Upstream;
+use crate::{Config, Gateway};
+
+/// What [`pin`] found, and the lock file that would accept it.
+#[non_exhaustive]
+pub struct Pinning {
+    /// The lock file.
+    pub path: PathBuf,
+    /// Each tool that is new, changed or gone, with its diff.
+    pub changes: Vec<String>,
+    /// The upstreams whose tools could not be read. Their pins stay as they were.
+    pub failures: Vec<String>,
+    lock: Lock,
+}
+
+/// Starts the upstreams and compares their tools with the config's `pins`. Unless `only` is empty,
+/// just the tools that fit its `upstream/name` patterns count.
+pub async fn pin(mut config: Config, only: &[String]) -> Result<Pinning> {
+    let setup = |message: String| Error::new(ErrorKind::Setup, message);
+    let unset = format!("pinning is off; add `pins = \"toolbus.lock\"` at the top of {}", config.path.display());
+    let pins = config.pins.take().ok_or_else(|| setup(unset))?;
+    let parse = |text: &String| {
+        let pattern = Pattern::parse(text, Kind::Tool);
+        let is_known = |name: &str| config.upstreams.iter().any(|upstream| *upstream.name == *name);
+        let misshapen =
+            || setup(format!("{text:?} must be an upstream of the config, a slash and a tool, as in \"orders/*\""));
+        pattern.filter(|pattern| pattern.upstream().is_none_or(is_known)).ok_or_else(misshapen)
+    };
+    let only = (!only.is_empty()).then(|| only.iter().map(parse).collect::<Result<Patterns>>()).transpose()?;
+    config.upstreams.retain(|it| it.is_pinned && only.as_ref().is_none_or(|only| only.reaches(&it.name)));
+
+    let gateway = Gateway::start_quietly(config)?;
+    let generation = gateway.shared.generation.load_full();
+    let upstreams: Vec<_> =
+        generation.upstreams.iter().chain(generation.own.iter().flat_map(|own| own.values())).collect();
+    let (mut found, mut failures) = (BTreeMap::<_, Tools>::new(), BTreeMap::new());
+    // Each tenant's own server may be a process.
+    for some in upstreams.chunks(32) {
+        for (upstream, tools) in some.iter().zip(join_all(Vec::from_iter(some.iter().map(|it| read(it)))).await) {
+            let known = found.entry(upstream.name().to_string()).or_default();
+            match tools {
+                Ok(tools) => tools.into_iter().for_each(|(name, tool)| known.entry(name).or_default().push(tool)),
+                Err(why) => _ = failures.insert(upstream.name().to_string(), why),
+            }
+        }
+    }
+    gateway.stop().await;
+    Ok(compare(&pins, found, failures, only.as_ref()))
+}
+
+async fn read(upstream: &Arc<Upstream>) -> Result<Vec<(String, serde_json::Value)>, String> {
+    let mut tools = Vec::new();
+    for variant in &upstream.variants {
+        variant.settled().await;
+        let listing = upstream.offer(variant, None).await.and_then(|offer| offer.listing.upgrade());
+        let is_whole =
+            |listing: &Arc<Listing>| listing.lists[0].is_some() || listing.server.capabilities.tools.is_none();
+        let listing = listing.filter(is_whole).ok_or_else(|| match variant.is_common() {
+            true => format!("{upstream} is {}", upstream.status()),
+            false => format!(
+                "{upstream} lists no tools for the gateway itself; if it never will, set `pinned = false` on it"
+            ),
+        })?;
+        tools.extend(listing.lists[0].iter().flat_map(|list| list.entries()).map(|it| (it.id.clone(), definition(it))));
+    }
+    Ok(tools)
+}
+
+fn compare(
+    pins: &Pins,
+    mut found: BTreeMap<String, Tools>,
+    failures: BTreeMap<String, String>,
+    only: Option<&Patterns>,
+) -> Pinning {
+    let (mut lock, mut changes) = (pins.lock.clone(), Vec::new());
+    let upstreams = BTreeSet::from_iter(found.keys().chain(lock.upstreams.keys()).cloned());
+    for upstream in upstreams.into_iter().filter(|name| !failures.contains_key(name)) {
+        let (pinned, mut now) =
+            (lock.upstreams.entry(upstream.clone()).or_default(), found.remove(&upstream).unwrap_or_default());
+        let names = BTreeSet::from_iter(pinned.keys().chain(now.keys()).cloned());
+        for name in
+            names.into_iter().filter(|name| only.is_none_or(|it| it.covering(Kind::Tool, &upstream, name).is_some()))
+        {
+            let (before, mut after) = (pinned.remove(&name).unwrap_or_default(), now.remove(&name).unwrap_or_default());
+            after.sort_by_cached_key(ToString::to_string);
+            after.dedup();
+            let subject = format!("{upstream}/{name}").escape_debug().to_string();
+            match (before.is_empty(), after.is_empty()) {
+                _ if before == after => {}
+                (true, _) => changes.push(format!("new: {subject}\n{}", diff(&before, &after))),
+                (_, true) => changes.push(format!("gone: {subject}\n")),
+                _ => changes.push(format!("changed: {subject}\n{}", diff(&before, &after))),
+            }
+            pinned.extend((!after.is_empty()).then_some((name, after)));
+        }
+    }
+    lock.upstreams.retain(|_, tools| !tools.is_empty());
+    Pinning { path: pins.path.clone(), changes, failures: failures.into_values().collect(), lock }
+}
+
+impl Pinning {
+    /// Replaces the lock file in one step. A gateway that watches it then serves the tools.
+    pub fn save(&self) -> Result<()> {
+        let write = || {
+            let path = std::fs::canonicalize(&self.path).unwrap_or(self.path.clone());
+            let mut builder = tempfile::Builder::new();
+            // The gateway may run as another user.
+            #[cfg(unix)]
+            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+            let mut file = builder.tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
+            writeln!(file, "{}", serde_json::to_string_pretty(&self.lock)?)?;
+            file.as_file().sync_all()?;
+            Ok::<_, Error>(file.persist(path).map(drop)?)
+        };
+        write().map_err(|error| error.context(format!("cannot write {}", self.path.display())))
+    }
+}

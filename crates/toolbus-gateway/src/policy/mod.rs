@@ -1,0 +1,34 @@
+//! What the config says about who may do what. Nothing here knows of connections.
+
+mod condition;
+mod meters;
+mod patterns;
+mod rules;
+mod tenants;
+
+use toolbus::Error;
+
+pub(crate) use self::condition::{Condition, Facts, check_spelling};
+pub(crate) use self::meters::{Allowance, Charge, Meters, Permit, Rate};
+pub(crate) use self::patterns::{Glob, Pattern, Patterns};
+pub(crate) use self::rules::{Effect, Judge, Rule};
+pub(crate) use self::tenants::{KeyDigest, Tenant, Tenants, Toolset};
+
+/// Why a request does not reach an upstream.
+pub(crate) struct Refusal {
+    /// For the operator. It quotes no argument.
+    pub reason: String,
+    /// For the caller, who may be told less.
+    pub error: Error,
+}
+
+impl Refusal {
+    pub fn new(reason: impl Into<String>, error: Error) -> Self {
+        Self { reason: reason.into(), error }
+    }
+
+    /// For an error that is fit for both.
+    pub fn plain(error: Error) -> Self {
+        Self::new(error.to_string(), error)
+    }
+}

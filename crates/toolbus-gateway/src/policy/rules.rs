@@ -1,0 +1,113 @@
+//! Rules over tools: which a caller sees, and which calls pass.
+
+use serde_json::Value;
+use toolbus::{Error, ErrorKind, Json, Principal};
+
+use super::{Condition, Facts, Glob, Patterns, Refusal, check_spelling};
+use crate::catalog::{Item, Kind};
+
+pub(crate) struct Rule {
+    /// Its name in quotes, or its place.
+    pub name: String,
+    pub effect: Effect,
+    /// None stands for all.
+    pub tenants: Vec<Glob>,
+    pub tools: Option<Patterns>,
+    pub when: Option<Condition>,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effect {
+    Allow,
+    Deny,
+    Hide,
+}
+
+/// The rules as they apply to one caller. Variables are made when a condition first needs them.
+pub(crate) struct Judge<'a> {
+    rules: &'a [Rule],
+    caller: Option<&'a Principal>,
+    facts: Option<Facts>,
+    /// How each rule turned out, where that is wanted.
+    pub minutes: Option<Vec<String>>,
+}
+
+impl Rule {
+    fn concerns(&self, caller: Option<&Principal>) -> bool {
+        let tenant = caller.and_then(Principal::tenant).unwrap_or_default();
+        self.tenants.is_empty() || self.tenants.iter().any(|glob| glob.matches(tenant))
+    }
+
+    fn refusal(&self, what: &str) -> Refusal {
+        let message = self.message.as_deref().unwrap_or("ask the gateway's operator if you need it");
+        let error = Error::msg(format!("the gateway's policy refuses this call: {message}"));
+        Refusal::new(format!("the rule {} {what}", self.name), error)
+    }
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(rules: &'a [Rule], caller: Option<&'a Principal>) -> Self {
+        Self { rules, caller, facts: None, minutes: None }
+    }
+
+    pub fn may_hide(&self) -> bool {
+        self.rules.iter().any(|rule| rule.effect == Effect::Hide && rule.concerns(self.caller))
+    }
+
+    fn applying(&self, hides: bool, upstream: &str, item: &Item) -> Vec<&'a Rule> {
+        let covers = |tools: &Patterns| tools.covering(Kind::Tool, upstream, &item.entry.id).is_some();
+        let applies = |rule: &&Rule| rule.concerns(self.caller) && rule.tools.as_ref().is_none_or(covers);
+        self.rules.iter().filter(|rule| (rule.effect == Effect::Hide) == hides).filter(applies).collect()
+    }
+
+    fn facts(&mut self) -> &mut Facts {
+        self.facts.get_or_insert_with(|| Facts::new(self.caller))
+    }
+
+    fn holds(&mut self, rule: &Rule, upstream: &str, item: &Item) -> Result<bool, Refusal> {
+        let outcome = rule.when.as_ref().map_or(Ok(true), |condition| {
+            self.facts().set_tool(upstream, item);
+            condition.holds(self.facts())
+        });
+        if let (Some(minutes), Ok(holds)) = (&mut self.minutes, &outcome) {
+            minutes.push(format!("the rule {} {}", rule.name, if *holds { "matches" } else { "does not match" }));
+        }
+        outcome.map_err(|why| rule.refusal(&format!("cannot be evaluated: {why}")))
+    }
+
+    /// Why the caller does not see this tool.
+    pub fn hides(&mut self, upstream: &str, item: &Item) -> Option<String> {
+        self.applying(true, upstream, item).into_iter().find_map(|rule| match self.holds(rule, upstream, item) {
+            Ok(holds) => holds.then(|| format!("the rule {} hides it", rule.name)),
+            Err(refusal) => Some(refusal.reason),
+        })
+    }
+
+    /// A call passes if no rule denies it or fails, and one allows it where any could.
+    pub fn admit(&mut self, upstream: &str, item: &Item, arguments: Option<&Json>) -> Result<(), Refusal> {
+        let rules = self.applying(false, upstream, item);
+        if rules.iter().filter_map(|rule| rule.when.as_ref()).any(|condition| condition.reads_arguments) {
+            let arguments = unambiguous(arguments.unwrap_or(&Json::EMPTY_OBJECT), item).map_err(|why| {
+                let error = Error::new(ErrorKind::InvalidArguments, format!("invalid arguments: {why}"));
+                Refusal::new("the arguments can be read in two ways", error)
+            })?;
+            self.facts().set("args", arguments);
+        }
+        let (mut is_allowed, mut unmet) = (false, None);
+        for rule in rules {
+            match (self.holds(rule, upstream, item)?, rule.effect) {
+                (true, Effect::Allow) => is_allowed = true,
+                (false, Effect::Allow) => unmet = unmet.or(Some(rule)),
+                (true, _) => return Err(rule.refusal("denies it")),
+                (false, _) => {}
+            }
+        }
+        unmet.filter(|_| !is_allowed).map_or(Ok(()), |rule| Err(rule.refusal("does not allow it, and no other does")))
+    }
+}
+
+fn unambiguous(arguments: &Json, item: &Item) -> Result<Value, String> {
+    let value = arguments.check_keys().and_then(|()| arguments.decode()).map_err(|error| error.to_string())?;
+    check_spelling(&value, item.input_schema()).map(|()| value)
+}

@@ -1,0 +1,77 @@
+//! The `requestState` of a call that asks for input.
+//!
+//! To an upstream all callers are one, so its state is sealed again, for this caller alone. The
+//! seal also says where the call began, so that it goes on there.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use toolbus::toolkit::Sealer;
+use toolbus::{Error, ErrorKind, Payload, Request, Result};
+
+use crate::config::BackendId;
+use crate::upstream::{Replica, Upstream, Variant};
+
+/// What the seal holds.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Stay {
+    pub upstream: String,
+    pub variant: String,
+    pub backend: BackendId,
+    /// How often the call has asked.
+    pub count: usize,
+    /// The upstream's own.
+    state: Option<String>,
+}
+
+pub(crate) struct Round {
+    sealer: Sealer,
+    /// As the caller sent it, and will again.
+    asked: Request,
+    /// With the token that it came in, unless this is the first round.
+    pub previous: Option<(Stay, String)>,
+}
+
+pub(crate) fn stale(why: &str) -> Error {
+    Error::new(ErrorKind::InvalidParams, format!("the `requestState` {why}; make the call again without it"))
+}
+
+impl Round {
+    /// Replaces the caller's state with the upstream's.
+    pub fn open(sealer: &Sealer, request: &mut Request) -> Result<Self> {
+        let mut previous = None;
+        if let Some(token) = request.take_state()? {
+            let content = sealer.open(&Sealer::binding(request), &token)?;
+            let stay: Stay = serde_json::from_slice(&content).map_err(|_| stale("is not from a gateway"))?;
+            stay.state.iter().for_each(|state| request.params.fields.set("requestState", state.as_str()));
+            previous = Some((stay, token));
+        }
+        Ok(Self { sealer: sealer.clone(), asked: request.clone(), previous })
+    }
+
+    pub fn stay(&self) -> Option<&Stay> {
+        self.previous.as_ref().map(|(stay, _)| stay)
+    }
+
+    /// Seals the state of a result that asks for input.
+    pub fn close(
+        &self,
+        result: &mut Payload,
+        place: (&Arc<Upstream>, &Variant, &Replica),
+        lifetime: Duration,
+    ) -> Result<()> {
+        let (upstream, variant, replica) = place;
+        let stay = Stay {
+            upstream: upstream.name().to_string(),
+            variant: variant.name.to_string(),
+            backend: replica.config.id,
+            count: self.stay().map_or(0, |stay| stay.count) + 1,
+            state: result.fields.get_str("requestState").map(String::from),
+        };
+        let token = self.sealer.seal(&Sealer::binding(&self.asked), lifetime, &serde_json::to_vec(&stay)?);
+        result.fields.set("requestState", token.as_str());
+        replica.note_question(lifetime);
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! What outlives a config.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::sync::watch;
+use toolbus::{Principal, Result};
+
+use crate::Config;
+use crate::audit::Audit;
+use crate::caller::Caller;
+use crate::generation::Generation;
+use crate::links::Links;
+use crate::metrics::Metrics;
+use crate::policy::Meters;
+use crate::upstream::Fleet;
+
+/// How often servers that a reload has retired are looked at.
+const SWEEP: Duration = Duration::from_millis(250);
+
+pub(crate) struct Shared {
+    pub generation: ArcSwap<Generation>,
+    pub reloaded: watch::Sender<()>,
+    pub fleet: Fleet,
+    pub meters: Meters,
+    pub metrics: Metrics,
+    pub links: Links,
+    was_ready: AtomicBool,
+}
+
+impl Shared {
+    pub fn start(config: Config) -> Result<Arc<Self>> {
+        let (fleet, metrics) = (Fleet::new(config.limits.clone()), Metrics::new());
+        let audit = config.audit.as_ref().map(|audit| Audit::open(audit, metrics.audit_dropped.clone())).transpose()?;
+        let generation = ArcSwap::from_pointee(Generation::new(config, audit, &fleet, None));
+        let (reloaded, meters, was_ready) = Default::default();
+        Ok(Arc::new(Self { generation, reloaded, fleet, meters, metrics, links: Links::new(), was_ready }))
+    }
+
+    pub fn caller(&self, principal: Option<&Principal>) -> Caller {
+        Caller::new(self.generation.load_full(), principal)
+    }
+
+    /// Whether the first loads are over. An upstream that a reload adds does not take that back.
+    pub fn is_ready(&self) -> bool {
+        let has_started = || !self.generation.load().upstreams.iter().any(|upstream| upstream.status().is_starting());
+        if !self.was_ready.load(Ordering::Relaxed) && has_started() {
+            self.was_ready.store(true, Ordering::Relaxed);
+        }
+        self.was_ready.load(Ordering::Relaxed)
+    }
+
+    /// Reviews each change of the lists, and ends the servers that have drained.
+    pub async fn keep_house(self: Arc<Self>) {
+        let mut changed = self.fleet.changed.subscribe();
+        changed.mark_changed();
+        loop {
+            if tokio::time::timeout(SWEEP, changed.changed()).await.is_ok() {
+                self.generation.load().review();
+                self.is_ready();
+                // Changes come in bursts, and one review covers them all.
+                tokio::time::sleep(SWEEP / 10).await;
+            }
+            self.fleet.sweep();
+        }
+    }
+}

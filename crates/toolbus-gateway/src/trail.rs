@@ -1,0 +1,135 @@
+//! What one request leaves in the metrics and the audit log.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use toolbus::toolkit::outcome_name;
+use toolbus::{Error, Method, Payload, Principal, Request, Result};
+
+use crate::audit::{Audit, Record};
+use crate::caller::Caller;
+use crate::metrics::{Labels, Metrics};
+use crate::policy::Refusal;
+use crate::shared::Shared;
+use crate::upstream::{Upstream, Variant};
+
+pub(crate) enum Failure {
+    /// The gateway did not send the request.
+    Refused(Refusal),
+    Failed(Error),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// It is written when it is dropped, so that a cancelled request counts too.
+pub(crate) struct Trail<'a> {
+    metrics: &'a Metrics,
+    principal: Option<Principal>,
+    labels: Labels,
+    began: Instant,
+    outcome: &'static str,
+    audited: Option<Box<(Arc<Audit>, Record)>>,
+}
+
+impl<'a> Trail<'a> {
+    pub fn begin(shared: &'a Shared, caller: &Caller, request: &Request) -> Self {
+        let method = match request.method {
+            Method::CallTool => "tools/call",
+            Method::GetPrompt => "prompts/get",
+            Method::ReadResource => "resources/read",
+            _ => "completion/complete",
+        };
+        let tenant = caller.tenant().map(|tenant| tenant.name.clone());
+        let tenant = tenant.or_else(|| request.context.snapshot().tenant().map(Arc::from)).unwrap_or_default();
+        let audited = caller.generation.audit.clone().map(|audit| {
+            let record =
+                Record { method, trace_id: request.context.snapshot().trace_id(), ..Record::of(caller.principal()) };
+            Box::new((audit, record))
+        });
+        let labels = Labels { method, tenant, ..Labels::default() };
+        let mut trail = Self {
+            metrics: &shared.metrics,
+            principal: caller.principal().cloned(),
+            labels,
+            began: Instant::now(),
+            outcome: "cancelled",
+            audited,
+        };
+        trail.note_request(request);
+        trail
+    }
+
+    fn record(&mut self) -> Option<&mut Record> {
+        Some(&mut self.audited.as_mut()?.1)
+    }
+
+    /// Notes the name and the arguments, before the gateway changes them.
+    pub fn note_request(&mut self, request: &Request) {
+        if let Some((audit, record)) = self.audited.as_deref_mut() {
+            record.name = request.target().map(|name| format!("{name:.512}"));
+            record.arguments = request.arguments().and_then(|arguments| audit.disclose(arguments));
+        }
+    }
+
+    /// Fails if the request's record could not be kept.
+    pub fn check_room(&self) -> Result<(), Refusal> {
+        self.audited.as_ref().map_or(Ok(()), |audited| audited.0.check_room())
+    }
+
+    pub fn name_tool(&mut self, tool: &Arc<str>) {
+        self.labels.tool = tool.clone();
+    }
+
+    /// `id` is the upstream's own name for the item, and `tool` the callers' if it is a tool.
+    pub fn aim(&mut self, upstream: &Upstream, id: &str, tool: Option<&Arc<str>>) {
+        self.labels.upstream = upstream.name().clone();
+        self.name_variant(upstream.variant(self.principal.as_ref()));
+        tool.inspect(|tool| self.name_tool(tool));
+        if let Some(record) = self.record() {
+            (record.upstream, record.item) = (Some(upstream.name().to_string()), Some(format!("{id:.512}")));
+        }
+    }
+
+    pub fn name_variant(&mut self, variant: &Variant) {
+        self.labels.variant = variant.name.clone();
+        if let Some(record) = self.record() {
+            record.variant = Some(variant.name.to_string());
+        }
+    }
+
+    pub fn end(mut self, outcome: Result<Payload, Failure>) -> Result<Payload> {
+        let (outcome, reason) = match outcome {
+            Ok(result) => (Ok(result), None),
+            Err(Failure::Failed(error)) => (Err(error), None),
+            Err(Failure::Refused(Refusal { reason, error })) => (Err(error), Some(reason)),
+        };
+        self.outcome = match outcome_name(&outcome) {
+            "failed" if reason.is_some() => "denied",
+            name => name,
+        };
+        if let (Some(record), Some(reason)) = (self.record(), reason) {
+            record.refuse(reason);
+        }
+        outcome
+    }
+}
+
+impl Drop for Trail<'_> {
+    fn drop(&mut self) {
+        let took = self.began.elapsed();
+        self.metrics.record(std::mem::take(&mut self.labels), took, self.outcome);
+        if let Some((audit, record)) = self.audited.take().map(|audited| *audited) {
+            audit.write(&Record { outcome: self.outcome, duration_ms: took.as_micros() as f64 / 1000.0, ..record });
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! One server: its connections, its filters, its lists and how it is doing.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use http::HeaderMap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use toolbus::toolkit::Outbound;
+use toolbus::{
+    BoxFuture, Breaker, Concurrency, Error, ErrorKind, Handler, Limits, Next, Payload, Principal, Request, Result,
+    Retry,
+};
+
+use super::pool::Pool;
+use super::status::State;
+use crate::catalog::Listing;
+use crate::config::{BackendConfig, Listed};
+
+/// The gateway has no route for this extension's methods, so no upstream may be told to use it.
+const TASKS: &str = "io.modelcontextprotocol/tasks";
+
+pub(crate) struct Backend {
+    pub config: Arc<BackendConfig>,
+    pub breaker: Arc<Breaker>,
+    pub concurrency: Arc<Concurrency>,
+    pub(super) role: Mutex<Role>,
+    pub(super) pool: Result<Arc<Pool>>,
+    pub(super) state: Mutex<State>,
+    pub(super) listing: ArcSwapOption<Listing>,
+    /// Until then, a request waits for its first lists.
+    pub(super) patient_until: Instant,
+    pub(super) changed: watch::Sender<()>,
+    upstream: Arc<str>,
+    /// Without and with retries.
+    chains: Result<[Next; 2]>,
+    /// How many calls wait for their caller's answer, and when the last of those expires.
+    questions: Mutex<(usize, Instant)>,
+}
+
+/// What a reload may change about a server that keeps running.
+#[derive(Clone)]
+pub(super) struct Role {
+    /// Tells it from the others of its upstream, in the log.
+    pub detail: String,
+    pub health_interval: Option<Duration>,
+}
+
+/// The pool, with no filter before it.
+pub(super) struct Direct(pub Arc<Pool>);
+
+impl Handler for Direct {
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
+        self.0.call(request)
+    }
+}
+
+pub(super) fn one_line(error: &Error) -> String {
+    format!("{error:#}").replace(char::is_control, " ")
+}
+
+impl Backend {
+    pub(super) fn new(
+        upstream: &Arc<str>,
+        config: Arc<BackendConfig>,
+        role: Role,
+        limits: &Limits,
+        changed: watch::Sender<()>,
+    ) -> Self {
+        let pool = config.target.as_ref().map_err(Error::clone);
+        let pool = pool.map(|target| Arc::new(Pool::new(upstream, config.clone(), target, limits)));
+        let breaker = Arc::new(Breaker::new(config.breaker_failures, config.breaker_cooldown));
+        let share = if config.is_one_tenants { 100 } else { limits.tenant_share };
+        let concurrency = Arc::new(Concurrency::shared_by_tenants(config.max_concurrent, share));
+        // From the inside out.
+        let chain = |pool: &Arc<Pool>, retry: Retry| {
+            Next::new(Arc::new(Direct(pool.clone())))
+                // Each attempt is a span of its own.
+                .behind(Arc::new(Outbound::to(upstream)))
+                .behind(Arc::new(retry))
+                // One timeout covers all attempts, and a timeout is not tried again.
+                .behind(Arc::new(config.timeout))
+                // Outside the retries, so that a refusal is quick and a call counts once.
+                .behind(breaker.clone())
+                .behind(concurrency.clone())
+        };
+        Self {
+            chains: pool.clone().map(|pool| [Retry::new(0), config.retry].map(|retry| chain(&pool, retry))),
+            state: Mutex::new(if config.listed == Listed::Always { State::Starting } else { State::ByCaller }),
+            role: Mutex::new(role),
+            listing: ArcSwapOption::empty(),
+            patient_until: Instant::now(),
+            questions: Mutex::new((0, Instant::now())),
+            upstream: upstream.clone(),
+            config,
+            breaker,
+            concurrency,
+            pool,
+            changed,
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.state.lock().is_up()
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        *self.state.lock() == State::Starting && Instant::now() < self.patient_until
+    }
+
+    /// The lists for this caller. Where they are the caller's or the tenant's own, they are read
+    /// if they are out of date.
+    pub(super) async fn listing_for(&self, caller: Option<&Principal>) -> Option<Arc<Listing>> {
+        if self.config.listed == Listed::Always {
+            return self.listing.load_full();
+        }
+        let complain = |error: &Error| tracing::warn!("{self} lists nothing for a caller: {}", one_line(error));
+        let lease = self.pool.as_ref().ok()?.lister(caller).inspect_err(complain).ok()?;
+        let reader = caller.filter(|_| self.config.listed == Listed::ByCaller);
+        let _ = Box::pin(lease.0.refresh(reader)).await.inspect_err(complain);
+        lease.0.listing.borrow().clone()
+    }
+
+    /// The lists for this caller, without asking the server.
+    pub(super) fn kept_for(&self, caller: Option<&Principal>) -> Option<Arc<Listing>> {
+        self.listing.load_full().or_else(|| self.pool.as_ref().ok()?.kept(caller))
+    }
+
+    /// Waits until [`Backend::listing_for`] may give other lists than those that were `seen`.
+    pub(super) async fn outdated(&self, caller: Option<&Principal>, seen: &Weak<Listing>) {
+        match self.pool.as_ref().ok().and_then(|pool| pool.lister(caller).ok()) {
+            Some(lease) => lease.0.outdated(seen).await,
+            None => tokio::time::sleep(self.config.refresh).await,
+        }
+    }
+
+    pub fn note_question(&self, lifetime: Duration) {
+        let mut questions = self.questions.lock();
+        *questions = (questions.0 + 1, Instant::now() + lifetime);
+    }
+
+    pub fn note_answer(&self) {
+        let mut questions = self.questions.lock();
+        questions.0 = questions.0.saturating_sub(1);
+    }
+
+    pub(super) fn awaits_answers(&self) -> bool {
+        let (count, until) = *self.questions.lock();
+        count > 0 && Instant::now() < until
+    }
+
+    /// Sends a caller's request, with only what the config allows of its baggage and headers.
+    pub async fn send(&self, mut request: Request, may_retry: bool) -> Result<Payload> {
+        let BackendConfig { forward_baggage, forward_headers, .. } = &*self.config;
+        request.context.hide_extension(TASKS);
+        request.context.snapshot_mut().retain_baggage(|key| forward_baggage.iter().any(|allowed| allowed == key));
+        request.headers = request.context.headers().filter(|_| !forward_headers.is_empty()).map(|given| {
+            let allowed = forward_headers
+                .iter()
+                .flat_map(|name| given.get_all(name).into_iter().map(|value| (name.clone(), value.clone())));
+            Arc::new(HeaderMap::from_iter(allowed))
+        });
+        match &self.chains {
+            Ok(chains) => chains[usize::from(may_retry)].run(request).await.map_err(|error| self.disclose(error)),
+            Err(error) => Err(self.disclose(error.clone())),
+        }
+    }
+
+    /// What the caller learns of an error. Addresses, commands and stderr go only to the log.
+    fn disclose(&self, error: Error) -> Error {
+        use ErrorKind::*;
+        let public = format!("upstream `{}`", self.upstream.escape_debug());
+        let (kind, what) = match (error.kind(), error.remote_code()) {
+            // These describe the hop to the upstream, and would mislead the caller about its own.
+            (HeaderMismatch | UnsupportedVersion, _) | (InvalidRequest, None) => {
+                (Internal, "refused the gateway's request")
+            }
+            (Unavailable | Setup, _) => (Unavailable, "is unavailable, and the request was not sent; try again later"),
+            (Disconnected, _) => (Disconnected, "failed before it answered, and the request may have run"),
+            (Unauthorized, _) => (Internal, "refused the gateway's credentials"),
+            (Timeout | Limit | Overloaded | Protocol, None) => return error.context(public),
+            _ => return error,
+        };
+        // The supervisor reports an upstream that is down, once and not for each call.
+        if matches!(*self.state.lock(), State::Down(_)) {
+            tracing::debug!("{self}: {error:#}");
+        } else {
+            tracing::warn!("{self}: {}", one_line(&error));
+        }
+        let wait = error.retry_after().map_or(String::new(), |wait| format!("; it asks for a wait of {wait:?}"));
+        Error::new(kind, format!("{public} {what}{wait} (the gateway's log has the details)"))
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "upstream `{}`{}", self.upstream.escape_debug(), self.role.lock().detail)
+    }
+}

@@ -1,0 +1,105 @@
+//! One form of an upstream, and the choice among its replicas.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, Weak};
+
+use sha2::{Digest, Sha256};
+use toolbus::{ErrorKind, Method, Payload, Principal, Request, Result};
+
+use super::Replica;
+use crate::catalog::Listing;
+use crate::config::Listed;
+
+pub(crate) struct Variant {
+    pub name: Arc<str>,
+    pub weight: usize,
+    /// At least one.
+    pub replicas: Vec<Replica>,
+}
+
+/// A number that is random but for its inputs, and the same in every gateway. The choice with the
+/// highest draw wins, so that adding or removing one moves only its own callers.
+pub(super) fn draw(caller: Option<&Principal>, choice: &[&[u8]]) -> u64 {
+    let identity = caller.iter().flat_map(|it| [it.issuer(), it.tenant(), Some(it.subject())]);
+    let parts = identity.map(|part| part.unwrap_or_default().as_bytes()).chain(choice.iter().copied());
+    let digest = parts.fold(Sha256::new(), |digest, part| digest.chain_update(part).chain_update([0])).finalize();
+    digest[..8].iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
+}
+
+impl Variant {
+    /// The healthy replicas come first. A caller stays with one unless none holds a session.
+    fn ranked(&self, caller: Option<&Principal>) -> Vec<&Replica> {
+        let is_stateless = |replica: &&Replica| replica.pool.as_ref().is_ok_and(|pool| pool.main.is_stateless());
+        let spreads = self.replicas.iter().filter(|it| it.is_up()).all(|it| is_stateless(&it));
+        let mut ranked: Vec<_> = self.replicas.iter().collect();
+        ranked.sort_by_cached_key(|replica| {
+            let luck = if spreads { fastrand::u64(..) } else { draw(caller, &[&replica.config.id.to_be_bytes()]) };
+            Reverse((replica.is_up() && !replica.breaker.is_open(), luck))
+        });
+        ranked
+    }
+
+    /// Tries the replicas in turn, for as long as that cannot repeat a side effect.
+    pub async fn send(&self, request: Request) -> (Result<Payload>, &Replica) {
+        let mut last = &self.replicas[0];
+        if self.replicas.len() > 1 {
+            let only_reads = request.method != Method::CallTool;
+            let is_repeatable =
+                (request.idempotent || only_reads) && request.params.fields.get("requestState").is_none();
+            let mut ranked = self.ranked(request.context.principal());
+            last = ranked.pop().unwrap_or(last);
+            for replica in ranked {
+                match Box::pin(replica.send(request.clone(), false)).await {
+                    Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded) => {}
+                    Err(error) if error.kind() == ErrorKind::Disconnected && is_repeatable => {}
+                    outcome => return (outcome, replica),
+                }
+            }
+        }
+        (last.send(request, true).await, last)
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.replicas.iter().any(|replica| replica.is_up())
+    }
+
+    /// Whether its lists are the same for every caller.
+    pub fn is_common(&self) -> bool {
+        self.replicas[0].config.listed == Listed::Always
+    }
+
+    /// Waits until one replica is up, none is starting, or `startup_wait` has passed.
+    pub async fn settled(&self) {
+        let awaited = || self.replicas.iter().find(|replica| replica.is_awaited()).filter(|_| !self.is_up());
+        if awaited().is_some() {
+            let mut changed = self.replicas[0].changed.subscribe();
+            while let Some(replica) = awaited() {
+                let _ = Box::pin(tokio::time::timeout_at(replica.patient_until, changed.changed())).await;
+            }
+        }
+    }
+
+    /// The lists of the first replica that is up, or else the last that were read.
+    pub fn kept(&self, caller: Option<&Principal>) -> Option<Arc<Listing>> {
+        let up = self.replicas.iter().filter(|replica| replica.is_up());
+        up.chain(&self.replicas).find_map(|replica| replica.kept_for(caller))
+    }
+
+    pub(super) async fn listing(&self, caller: Option<&Principal>) -> Option<Arc<Listing>> {
+        if self.is_common() {
+            return self.kept(caller);
+        }
+        for replica in &self.replicas {
+            if let Some(listing) = replica.listing_for(caller).await {
+                return Some(listing);
+            }
+        }
+        None
+    }
+
+    /// Waits until lists that are the caller's or the tenant's own may differ from those that were `seen`.
+    pub async fn outdated(&self, caller: Option<&Principal>, seen: &Weak<Listing>) {
+        let listing = self.replicas.iter().find(|replica| replica.kept_for(caller).is_some());
+        listing.unwrap_or(&self.replicas[0]).outdated(caller, seen).await;
+    }
+}
