@@ -1,14 +1,11 @@
 #!/usr/bin/env python3
-"""Measures toolbus beside its peers, and prints the tables of docs/performance.md.
+"""Measures toolbus beside its peers, and prints its tables in docs/performance.md.
 
 It needs Linux, two cores, wrk and nginx.
 """
 
 import argparse
 import json
-import os
-import re
-import shutil
 import signal
 import socket
 import statistics
@@ -16,15 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
-OURS, PEERS = TARGET / "release", TARGET / "peers" / "release"
-REVISION = "2026-07-28"
+from harness import BUILD, OURS, ROOT, TARGET, Running, call, cost, free_port, listening, prepare, request, running
+
+PEERS = TARGET / "peers" / "release"
 TEXTS = {"Small call": "hello there", "256 KiB echo": "0123456789abcdef" * 16384}
 
 NGINX = """
@@ -45,95 +39,6 @@ http {{
 }}
 """
 
-# A reply counts only if it has the status 200, holds the text, and is no error.
-WRK = """
-wrk.method, wrk.body = "POST", [==[{body}]==]
-{headers}
-bad = 0
-local threads = {{}}
-function setup(thread) table.insert(threads, thread) end
-function response(status, _, body)
-    local fits = status == 200 and #body > {length} and body:find("{start}", 1, true)
-    if not fits or (#body < 4096 and body:find('"isError":true', 1, true)) then bad = bad + 1 end
-end
-function done(summary)
-    local errors = summary.errors
-    print("replies", summary.requests, threads[1]:get("bad") + errors.connect + errors.read + errors.write)
-end
-"""
-
-
-@dataclass
-class Running:
-    process: subprocess.Popen[bytes]
-    port: int
-
-    def cpu_seconds(self) -> float:
-        """User plus system time of all its threads."""
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-def on_core(index: int) -> list[str]:
-    return ["taskset", "-c", str(sorted(os.sched_getaffinity(0))[index])]
-
-
-@contextmanager
-def running(core: int, command: list[str | Path], port: int) -> Iterator[Running]:
-    with subprocess.Popen([*on_core(core), *command], stderr=subprocess.DEVNULL) as process:
-        try:
-            while True:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                if process.poll() is not None:
-                    sys.exit(f"{command[0]} exited at its start; run it by hand to see why")
-                time.sleep(0.02)
-            yield Running(process, port)
-        finally:
-            process.terminate()
-
-
-def listening(stack: ExitStack, core: int, *command: str | Path) -> Running:
-    port = free_port()
-    return stack.enter_context(running(core, [*command, "--listen", f"127.0.0.1:{port}"], port))
-
-
-def request(method: str, params: dict[str, object]) -> tuple[dict[str, str], str]:
-    meta = {
-        "io.modelcontextprotocol/protocolVersion": REVISION,
-        "io.modelcontextprotocol/clientInfo": {"name": "bench", "version": "1.0.0"},
-        "io.modelcontextprotocol/clientCapabilities": {},
-    }
-    headers = {
-        "Content-Type": "application/json",
-        "Accept": "application/json, text/event-stream",
-        "MCP-Protocol-Version": REVISION,
-        "Mcp-Method": method,
-    } | ({"Mcp-Name": str(params["name"])} if "name" in params else {})
-    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}}
-    return headers, json.dumps(message, separators=(",", ":"))
-
-
-def cost(server: Running, tool: str, text: str, seconds: int, folder: Path) -> float:
-    """Microseconds of the server's CPU for each request."""
-    headers, body = request("tools/call", {"name": tool, "arguments": {"text": text}})
-    lines = "\n".join(f'wrk.headers["{name}"] = "{value}"' for name, value in headers.items())
-    script = folder / "load.lua"
-    script.write_text(WRK.format(body=body, headers=lines, length=len(text), start=text[:16]))
-    before = server.cpu_seconds()
-    load = ["wrk", "-t1", "-c32", f"-d{seconds}s", "-s", str(script), f"http://127.0.0.1:{server.port}/mcp"]
-    output = subprocess.run([*on_core(1), *load], check=True, capture_output=True, text=True).stdout
-    counts = re.search(r"replies\s+(\d+)\s+0$", output, re.MULTILINE)
-    if not counts:
-        sys.exit(f"some replies were not successes:\n{output}")
-    return (server.cpu_seconds() - before) / int(counts[1]) * 1e6
-
 
 def compare(sides: dict[str, tuple[Running, str]], options: argparse.Namespace, folder: Path) -> None:
     """Prints a table. The last side is ours, and the one before it is the peer to beat."""
@@ -142,7 +47,10 @@ def compare(sides: dict[str, tuple[Running, str]], options: argparse.Namespace, 
     print("|---|" + "--:|" * (len(names) + 1))
     for work, text in TEXTS.items():
         seconds = [1] + [options.seconds] * options.rounds
-        rounds = [[cost(*side, text, length, folder) for side in sides.values()] for length in seconds]
+        rounds = [
+            [cost(server, [call(tool, text)], text, length, folder) for server, tool in sides.values()]
+            for length in seconds
+        ]
         medians = [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
         cells = " | ".join(f"{median:.1f}" for median in medians)
         print(f"| {work} | {cells} | {medians[-1] / medians[-2]:.2f} |", flush=True)
@@ -169,15 +77,8 @@ def exit_time(folder: Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=4, help="the length of one run")
-    parser.add_argument("--rounds", type=int, default=5, help="the runs of each side, of which the median counts")
-    options = parser.parse_args()
-    if missing := [tool for tool in ("wrk", "nginx", "taskset") if not shutil.which(tool)]:
-        sys.exit(f"install {' and '.join(missing)} first")
-    build = ["cargo", "build", "--release", "--locked"]
-    subprocess.run([*build, "--bin", "toolbus", "--bin", "bench-server"], cwd=ROOT, check=True)
-    subprocess.run([*build, "--target-dir", str(PEERS.parent)], cwd=ROOT / "bench" / "peers", check=True)
+    options = prepare(__doc__, "nginx")
+    subprocess.run([*BUILD, "--target-dir", str(PEERS.parent)], cwd=ROOT / "bench" / "peers", check=True)
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
