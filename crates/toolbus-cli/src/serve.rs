@@ -32,24 +32,33 @@ impl Serve {
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         // Signals are caught before any child starts, so that none is left behind.
         let signal = termination()?;
-        let mut gateway = Gateway::start(config)?;
+        let (needs_key, mut gateway) = (config.has_tenants(), Gateway::start(config)?);
         let outcome = match gateway.watch() {
-            Ok(()) => self.serve(&gateway, signal, is_log_json).await,
+            Ok(()) => self.serve(&gateway, signal, needs_key, is_log_json).await,
             failure => failure,
         };
         gateway.stop().await;
         outcome
     }
 
-    async fn serve(&self, gateway: &Gateway, signal: impl Future<Output = ()>, is_log_json: bool) -> Result<()> {
+    async fn serve(
+        &self,
+        gateway: &Gateway,
+        signal: impl Future<Output = ()>,
+        needs_key: bool,
+        is_log_json: bool,
+    ) -> Result<()> {
         let listener = if self.stdio { None } else { Some(gateway.bind(self.listen.as_deref()).await?) };
-        let (place, entry) = match &listener {
+        let (place, mut entry) = match &listener {
             Some(listener) => (listener.url(), json!({ "type": "http", "url": listener.url() })),
             None => {
                 let file = std::path::absolute(&self.file)?;
                 ("stdio".into(), json!({ "command": "toolbus", "args": ["serve", file.to_string_lossy(), "--stdio"] }))
             }
         };
+        if needs_key {
+            entry["headers"] = json!({ "Authorization": "Bearer YOUR_KEY" });
+        }
         let serving = format!("toolbus {} is serving on {place}", env!("CARGO_PKG_VERSION"));
         if is_log_json {
             tracing::info!("{serving}")

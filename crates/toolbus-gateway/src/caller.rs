@@ -26,6 +26,13 @@ pub(crate) struct Found {
     pub item: Arc<Item>,
 }
 
+/// Why a name leads nowhere.
+pub(crate) enum Missing {
+    /// With the reason for the operator, unless it does not exist at all.
+    Unseen(Option<String>),
+    Withheld(&'static str),
+}
+
 /// Whether a request waits for upstreams that are starting, so as not to see half a catalog.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Patience {
@@ -102,6 +109,14 @@ impl Caller {
 
     /// A tool or a prompt. One that is not theirs gives the error of one that does not exist.
     pub async fn find(&self, kind: Kind, name: &str) -> Result<Found, Refusal> {
+        match self.look_up(kind, name).await {
+            Ok(found) => Ok(found),
+            Err(missing) => Err(self.refusal(kind, name, missing).await),
+        }
+    }
+
+    /// The cheap half of [`Caller::find`].
+    pub async fn look_up(&self, kind: Kind, name: &str) -> Result<Found, Missing> {
         let (mut reason, mut withheld) = (None, None);
         for (index, upstream) in self.candidates(name) {
             if !self.reaches(kind, upstream) {
@@ -119,18 +134,39 @@ impl Caller {
                 )),
             };
             match objection {
-                None if item.is_withheld => withheld = Some("differs from its pinned definition"),
+                None if item.withheld.is_some() => withheld = item.withheld,
                 None => return Ok(Found { upstream: self.upstream(index).clone(), item: item.clone() }),
                 Some(_) => reason = objection,
             }
         }
-        if let Some(why) = withheld {
-            let error =
-                Error::msg(format!("the tool {name:?} {why}, and is withheld until the gateway's operator pins it"));
-            return Err(Refusal::new(format!("it {why}"), error));
+        Err(withheld.map_or(Missing::Unseen(reason), Missing::Withheld))
+    }
+
+    pub async fn refusal(&self, kind: Kind, name: &str, missing: Missing) -> Refusal {
+        let reason = match missing {
+            Missing::Unseen(reason) => reason,
+            Missing::Withheld(why) => {
+                let error =
+                    Error::msg(format!("the tool {name:?} {why}, and is withheld; tell the gateway's operator"));
+                return Refusal::new(format!("it {why}"), error);
+            }
+        };
+        let view = self.view(kind, Patience::None).await;
+        let is_near = |other: &&str| {
+            name.len() <= 2 * other.len() && (view.items.len() <= MAX_SUGGESTIONS || other.get(..4) == name.get(..4))
+        };
+        let known = view.items.iter().map(|(_, item)| &*item.exposed).filter(is_near).take(MAX_SUGGESTIONS);
+        let error = Error::unknown_name(kind.noun(), name, known);
+        let is_down =
+            |(index, _): &(usize, _)| !self.upstream(*index).variant(self.principal()).is_up_for(self.principal());
+        match self.candidates(name).filter(|(_, upstream)| self.reaches(kind, upstream)).find(is_down) {
+            Some((_, upstream)) => {
+                let down = format!("{upstream} is not up, and may have it");
+                let error = error.context(format!("{down} (the gateway's log has the details)"));
+                Refusal::new(reason.unwrap_or(down), error)
+            }
+            None => Refusal::new(reason.unwrap_or_else(|| format!("there is no such {}", kind.noun())), error),
         }
-        let error = Box::pin(self.unknown(kind, name)).await;
-        Err(Refusal::new(reason.unwrap_or_else(|| format!("there is no such {}", kind.noun())), error))
     }
 
     fn why_unreached(&self, kind: Kind, upstream: &Upstream) -> String {
@@ -140,20 +176,6 @@ impl Caller {
                 format!("no toolset of the tenant grants {} of {upstream}", kind.plural())
             }
             _ => format!("the caller lacks the `claims` that {upstream} demands"),
-        }
-    }
-
-    async fn unknown(&self, kind: Kind, name: &str) -> Error {
-        let view = self.view(kind, Patience::None).await;
-        let known = view.items.iter().map(|(_, item)| &*item.exposed);
-        let is_near = |other: &&str| view.items.len() <= MAX_SUGGESTIONS || other.get(..4) == name.get(..4);
-        let error = Error::unknown_name(kind.noun(), name, known.filter(is_near).take(MAX_SUGGESTIONS));
-        let is_down = |(index, _): &(usize, _)| !self.upstream(*index).variant(self.principal()).is_up();
-        match self.candidates(name).filter(|(_, upstream)| self.reaches(kind, upstream)).find(is_down) {
-            Some((_, it)) => {
-                error.context(format!("{it} is not up, and may have it (the gateway's log has the details)"))
-            }
-            None => error,
         }
     }
 
@@ -171,7 +193,9 @@ impl Caller {
         let granted = || {
             let items =
                 offers.iter().flat_map(|(index, offer)| offer.items(kind).iter().map(move |item| (*index, item)));
-            items.filter(|(index, item)| !item.is_withheld && self.is_granted(kind, &upstreams[*index], &item.entry.id))
+            items.filter(|(index, item)| {
+                item.withheld.is_none() && self.is_granted(kind, &upstreams[*index], &item.entry.id)
+            })
         };
         // Only tools have conditions that two principals of one tenant can meet differently.
         let mut judge = self.judge();
@@ -203,7 +227,7 @@ impl Caller {
             own.settled().await;
             described.push((&*common.config, own.kept(caller).or_else(|| common.variant(caller).kept(caller))));
         }
-        discovery::describe(&described)
+        discovery::describe(&described, self.searches())
     }
 
     /// The limits that a request counts toward.

@@ -30,6 +30,11 @@ pub async fn explain(
 ) -> Result<Explanation> {
     if let Some(tenants) = &config.tenants {
         principal = principal.map(|principal| tenants.place(principal));
+        // Without claims it is the holder of a key, and all of a tenant's keys have the same scopes.
+        principal = principal.map(|caller| {
+            let key = tenants.keys.values().find(|key| key.tenant() == caller.tenant() && caller.claims().is_empty());
+            caller.with_scopes(key.into_iter().flat_map(Principal::scopes))
+        });
         let named = principal.as_ref().and_then(Principal::tenant).filter(|name| tenants.position(name).is_none());
         if let Some(name) = named {
             let known = tenants.all.iter().map(|tenant| &*tenant.name);
@@ -61,6 +66,7 @@ async fn check(
         _ if caller.generation.config.tenants.is_none() => "there are no tenants, so every tool is granted".into(),
         _ => "the caller is in no tenant".into(),
     });
+    steps.extend(caller.principal().map(|it| format!("their scopes are {:?}", Vec::from_iter(it.scopes()))));
     let found = caller.find(Kind::Tool, tool).await?;
     let (upstream, id) = (&found.upstream, &found.item.entry.id);
     steps.push(format!("the tool is {id:?} of {upstream}, variant {:?}", upstream.variant(caller.principal()).name));

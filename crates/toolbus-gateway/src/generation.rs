@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::Config;
 use crate::audit::Audit;
-use crate::catalog::{Kind, Views};
+use crate::catalog::{Kind, Offer, Views, digest};
 use crate::upstream::{Fleet, Setting, Upstream};
 
 pub(crate) struct Generation {
@@ -17,6 +18,8 @@ pub(crate) struct Generation {
     pub has_tool_claims: bool,
     pub views: Views,
     pub audit: Option<Arc<Audit>>,
+    /// A digest of the offers at the last review.
+    reviewed: AtomicU64,
 }
 
 impl Generation {
@@ -35,7 +38,15 @@ impl Generation {
             changed.collect()
         });
         let has_tool_claims = config.upstreams.iter().flat_map(|it| it.tools.values()).any(|tool| tool.access.hides());
-        let generation = Self { own: own.collect(), upstreams, has_tool_claims, views: Views::new(), audit, config };
+        let generation = Self {
+            own: own.collect(),
+            upstreams,
+            has_tool_claims,
+            views: Views::new(),
+            reviewed: 0.into(),
+            audit,
+            config,
+        };
         generation.review();
         generation
     }
@@ -47,6 +58,12 @@ impl Generation {
             let listings = upstream.variants.iter().filter_map(|variant| variant.kept(None));
             offers.extend(listings.map(|listing| (upstream, upstream.offer_of(&listing))));
         }
+        let state =
+            digest(Vec::from_iter(offers.iter().map(|(upstream, offer)| (offer.id, upstream.status().is_up()))));
+        if self.reviewed.swap(state, Ordering::Relaxed) == state {
+            return;
+        }
+        self.review_patterns(&offers);
         for kind in [Kind::Tool, Kind::Prompt] {
             let mut owners = HashMap::new();
             for (upstream, item) in
@@ -59,6 +76,29 @@ impl Generation {
                         kind.noun(),
                         item.entry.id,
                         item.exposed,
+                    ));
+                }
+            }
+        }
+    }
+
+    /// A misspelled exclusion or rule would let through what it was meant to stop.
+    fn review_patterns(&self, offers: &[(&Arc<Upstream>, Arc<Offer>)]) {
+        let mut names = HashMap::<&str, (&Upstream, Vec<&str>)>::new();
+        for (upstream, offer) in offers.iter().filter(|(upstream, _)| upstream.status().is_up()) {
+            let items = offer.items(Kind::Tool).iter().chain(offer.items(Kind::Prompt));
+            names.entry(upstream.name()).or_insert((upstream, Vec::new())).1.extend(items.map(|item| &*item.entry.id));
+        }
+        let toolsets = self.config.tenants.iter().flat_map(|tenants| &tenants.toolsets);
+        let granting = toolsets.map(|set| (format!("the toolset {:?}", set.name), &set.patterns[Kind::Tool as usize]));
+        let ruling =
+            self.config.rules.iter().filter_map(|rule| Some((format!("the rule {}", rule.name), rule.tools.as_ref()?)));
+        for (owner, patterns) in granting.chain(ruling) {
+            for pattern in patterns.iter().filter(|pattern| !pattern.name().contains(':') && pattern.name() != "*") {
+                let Some((upstream, names)) = pattern.upstream().and_then(|name| names.get(name)) else { continue };
+                if !names.iter().any(|name| pattern.fits(name)) {
+                    upstream.note(format!(
+                        "{pattern} in {owner} fits none of its tools; use the upstream's own name for one"
                     ));
                 }
             }

@@ -90,16 +90,23 @@ impl Metrics {
             registry.register(name, help, gauges);
         };
         per_upstream("upstream_up", "Whether its lists could be read", |upstream| upstream.status().is_up().into());
-        per_upstream("upstream_breaker_open", "Whether calls to any of its replicas are paused", |upstream| {
-            upstream.replicas().any(|replica| replica.breaker.is_open()).into()
-        });
+        per_upstream(
+            "upstream_breaker_open",
+            "Whether any tenant's calls to any of its replicas are paused",
+            |upstream| upstream.replicas().any(|replica| replica.breakers.is_any_open()).into(),
+        );
         per_upstream("upstream_running_calls", "Calls that wait for it", |upstream| {
             upstream.replicas().map(|replica| replica.concurrency.running()).sum()
         });
-        per_upstream("upstream_withheld_tools", "Its tools that differ from their pins", |upstream| {
-            let offers = upstream.variants.iter().filter_map(|variant| Some(upstream.offer_of(&variant.kept(None)?)));
-            offers.map(|offer| offer.items(Kind::Tool).iter().filter(|tool| tool.is_withheld).count()).sum()
-        });
+        per_upstream(
+            "upstream_withheld_tools",
+            "Its tools that nobody is served, as when they differ from their pins",
+            |upstream| {
+                let offers =
+                    upstream.variants.iter().filter_map(|variant| Some(upstream.offer_of(&variant.kept(None)?)));
+                offers.map(|offer| offer.items(Kind::Tool).iter().filter(|tool| tool.withheld.is_some()).count()).sum()
+            },
+        );
         let replicas = Family::<[(&str, Arc<str>); 2], Gauge>::default();
         for (upstream, variant) in upstreams.iter().flat_map(|it| it.variants.iter().map(move |variant| (it, variant)))
         {

@@ -17,7 +17,8 @@ use crate::shared::Shared;
 /// How often the files are looked at. A change is read once it has stood for this long.
 const POLL: Duration = Duration::from_millis(500);
 /// These are part of the socket, the sessions and the connections that stay open.
-const NEED_A_RESTART: [&str; 5] = ["listen", "versions", "limits", "allowed_hosts", "allowed_origins"];
+const NEED_A_RESTART: [&str; 6] =
+    ["listen", "allow_anonymous", "versions", "limits", "allowed_hosts", "allowed_origins"];
 
 pub(crate) struct Reloader {
     shared: Arc<Shared>,
@@ -85,6 +86,7 @@ impl Reloader {
 
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         let stuck = NEED_A_RESTART.into_iter().filter(|key| config.fingerprints.get(key) != self.fingerprints.get(key));
+        let stuck = stuck.filter(|key| *key != "allow_anonymous" || !config.has_sign_in());
         let stuck = stuck.chain((self.tls.is_some() != config.tls.is_some()).then_some("tls"));
         let is_guarded = |name: &str| name != self.host && name != "localhost" && name.parse::<IpAddr>().is_err();
         for key in stuck.chain(is_guarded(host(&config)).then_some("auth.resource")) {
@@ -108,6 +110,7 @@ impl Reloader {
             let (reloader, path) = (self.clone(), path.clone());
             // A network disk may hang, and a large config takes a while.
             let look = move || {
+                reloader.shared.generation.load().audit.iter().for_each(|audit| audit.follow_rotation());
                 let now = read.renewed();
                 if !is_asked && (now == read || now != seen) {
                     return (read, now);

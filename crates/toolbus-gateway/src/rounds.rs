@@ -54,6 +54,11 @@ impl Round {
         self.previous.as_ref().map(|(stay, _)| stay)
     }
 
+    /// Notes that the question of the round before is answered.
+    pub fn settle(&self, replica: &Replica) {
+        self.previous.iter().for_each(|(_, token)| replica.note_answer(token));
+    }
+
     /// Seals the state of a result that asks for input.
     pub fn close(
         &self,
@@ -71,7 +76,7 @@ impl Round {
         };
         let token = self.sealer.seal(&Sealer::binding(&self.asked), lifetime, &serde_json::to_vec(&stay)?);
         result.fields.set("requestState", token.as_str());
-        replica.note_question(lifetime);
+        replica.note_question(&token, lifetime);
         Ok(())
     }
 }

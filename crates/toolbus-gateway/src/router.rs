@@ -11,7 +11,7 @@ use toolbus::{BoxFuture, Error, ErrorKind, Handler, Method, Payload, Principal, 
 use crate::caller::{Caller, Found, Patience};
 use crate::catalog::Kind;
 use crate::links::{self, Uris};
-use crate::policy::{Judge, Permit, Refusal};
+use crate::policy::{Judge, Permit, Refusal, check_params};
 use crate::rounds::{self, Round};
 use crate::shared::Shared;
 use crate::trail::{Failure, Trail};
@@ -66,7 +66,7 @@ async fn describe(shared: &Shared, request: Request) -> Result<Payload> {
     }
 }
 
-/// Counts a request toward its limits. That comes before any other verdict, so refusals count too.
+/// Counts a request toward the limits of its caller, and of the tool if it is to be sent there.
 fn count<'a>(
     shared: &'a Shared,
     caller: &Caller,
@@ -91,7 +91,7 @@ pub(crate) fn admit(
 }
 
 async fn named(shared: &Shared, caller: Caller, mut request: Request, trail: &mut Trail<'_>) -> Outcome {
-    trail.check_room()?;
+    trail.check_room().and_then(|()| check_params(&request.params.fields))?;
     let kind = if request.method == Method::CallTool { Kind::Tool } else { Kind::Prompt };
     let helper = search::Helper::named_in(&request).filter(|_| kind == Kind::Tool && caller.searches());
     if let Some(helper) = helper {
@@ -104,14 +104,21 @@ async fn named(shared: &Shared, caller: Caller, mut request: Request, trail: &mu
         trail.note_request(&request);
     }
     let round = Round::open(&caller.generation.config.sealer, &mut request);
-    let found = caller.find(kind, &request.require_target().map_err(Refusal::plain)?).await;
-    let found = found.map_err(|refusal| if helper.is_some() { search::for_the_model(refusal) } else { refusal });
-    found.iter().for_each(|found| {
-        trail.aim(&found.upstream, &found.item.entry.id, (kind == Kind::Tool).then_some(&found.item.exposed))
+    let found = caller.look_up(kind, &request.require_target().map_err(Refusal::plain)?).await;
+    let verdict = found.as_ref().map_or(Ok(()), |found| {
+        trail.aim(&found.upstream, &found.item.entry.id, (kind == Kind::Tool).then_some(&found.item.exposed));
+        round.as_ref().map_err(|error| Refusal::plain(error.clone()))?;
+        admit(&mut caller.judge(), found, &mut request)
     });
-    let _permit = count(shared, &caller, found.as_ref().ok(), round.as_ref().ok())?;
-    let (found, round) = (found?, round.map_err(Refusal::plain)?);
-    admit(&mut caller.judge(), &found, &mut request)?;
+    // A refused call costs its own caller, and takes nothing from a tool's limits, which others may share.
+    let _permit = count(shared, &caller, found.as_ref().ok().filter(|_| verdict.is_ok()), round.as_ref().ok())?;
+    let (found, round) = match found {
+        Ok(found) => (verdict.map(|()| found)?, round?),
+        Err(missing) => {
+            let refusal = Box::pin(caller.refusal(kind, &request.require_target()?, missing)).await;
+            return Err(if helper.is_some() { search::for_the_model(refusal) } else { refusal }.into());
+        }
+    };
 
     let (Found { upstream, item }, principal) = (found, caller.principal().cloned());
     drop(caller);
@@ -142,7 +149,12 @@ async fn forward(
     began_on.inspect(|variant| trail.name_variant(variant));
     let held = stay.and_then(|stay| shared.fleet.get(stay.backend));
     let (outcome, replica) = match &held {
-        Some(replica) => (Box::pin(replica.send(request, true)).await.inspect(|_| replica.note_answer()), replica),
+        Some(replica) => (
+            Box::pin(replica.send(request, true))
+                .await
+                .inspect(|_| round.iter().for_each(|round| round.settle(replica))),
+            replica,
+        ),
         None => variant.send(request).await,
     };
     let mut result = outcome?;
@@ -157,7 +169,7 @@ fn check_scopes(upstream: &Upstream, caller: Option<&Principal>) -> Result<(), R
 }
 
 async fn read(shared: &Shared, caller: Caller, mut request: Request, trail: &mut Trail<'_>) -> Outcome {
-    trail.check_room()?;
+    trail.check_room().and_then(|()| check_params(&request.params.fields))?;
     let (principal, round) = (caller.principal().cloned(), Round::open(&caller.generation.config.sealer, &mut request));
     let _permit = count(shared, &caller, None, round.as_ref().ok())?;
     let uri = request.require_target().map_err(Refusal::plain)?.into_owned();
@@ -188,9 +200,10 @@ async fn read(shared: &Shared, caller: Caller, mut request: Request, trail: &mut
 }
 
 async fn complete(shared: &Shared, caller: Caller, mut request: Request, trail: &mut Trail<'_>) -> Outcome {
-    trail.check_room()?;
+    trail.check_room().and_then(|()| check_params(&request.params.fields))?;
     let _permit = count(shared, &caller, None, None)?;
     let mut reference = request.params.fields.get("ref").and_then(|json| json.to_object().ok()).unwrap_or_default();
+    check_params(&reference)?;
     let text = |key| reference.get_str(key).map(String::from);
     let (key, upstream, original) = match (text("type").as_deref(), text("name"), text("uri")) {
         (Some("ref/prompt"), Some(name), _) => {

@@ -139,7 +139,13 @@ impl Helper {
                     let tool: Value = view.items[found.document.id].1.listed.decode().unwrap_or_default();
                     json!({ "name": tool["name"], "description": format!("{:.SUMMARY$}", text(&tool, "description")) })
                 });
-                json!({ "tools": Vec::from_iter(tools) }).into()
+                let hint = || format!("none of the {} tools has these words; try others", view.items.len());
+                if matches.is_empty() {
+                    json!({ "tools": [], "hint": hint() })
+                } else {
+                    json!({ "tools": Vec::from_iter(tools) })
+                }
+                .into()
             }
             None => {
                 let name = arguments.get_str("name").unwrap_or_default();

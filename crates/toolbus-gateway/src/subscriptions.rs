@@ -103,15 +103,16 @@ impl Subscription<'_> {
     /// Catches up with the config and the lists, and returns what the caller may have missed.
     async fn update(&mut self, patience: Patience) -> Vec<Change> {
         let (caller, mut changes) = (self.shared.caller(self.context.principal()), Vec::new());
+        // The three tools of a search never change.
+        let kinds = Vec::from_iter(self.kinds.iter().copied().filter(|kind| *kind != Kind::Tool || !caller.searches()));
         // They are noted first, so that a list which changes meanwhile is looked at again.
-        self.own_lists = Vec::from_iter(caller.reached(&self.kinds).filter_map(|index| {
+        self.own_lists = Vec::from_iter(caller.reached(&kinds).filter_map(|index| {
             let (upstream, principal) = (caller.upstream(index), caller.principal());
             let variant = Some(upstream.variant(principal)).filter(|variant| !variant.is_common())?;
             Some((upstream.clone(), variant.kept(principal).as_ref().map(Arc::downgrade).unwrap_or_default()))
         }));
         for kind in &self.kinds {
-            let digest =
-                if *kind == Kind::Tool && caller.searches() { 0 } else { caller.view(*kind, patience).await.digest };
+            let digest = if kinds.contains(kind) { caller.view(*kind, patience).await.digest } else { 0 };
             changes.extend(
                 (std::mem::replace(&mut self.digests[*kind as usize], digest) != digest).then(|| kind.change()),
             );

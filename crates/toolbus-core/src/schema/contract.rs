@@ -53,6 +53,11 @@ impl Contract {
         self.input.is_some()
     }
 
+    /// For a tool that may never be called: its schemas are compiled again when it is.
+    pub(crate) fn shrink(&mut self) {
+        self.input.iter_mut().chain(&mut self.output).for_each(Validator::shrink);
+    }
+
     /// Refuses an argument whose name is nearly one of these.
     pub(crate) fn spelled(self, names: Vec<String>) -> Self {
         Self { names, ..self }

@@ -1,5 +1,7 @@
 //! A compiled schema, which checks JSON text without building a tree from it.
 
+use std::sync::OnceLock;
+
 use jsonschema::ValidationError;
 use jsonschema::json::JsonText;
 use serde_json::Value;
@@ -13,9 +15,17 @@ const LARGE: usize = 256 << 10;
 const COERCIONS: usize = 4;
 
 pub(crate) struct Validator {
-    compiled: jsonschema::Validator<JsonText>,
+    compiled: OnceLock<Result<jsonschema::Validator<JsonText>, String>>,
     schema: Json,
     explained_depth: Option<usize>,
+}
+
+fn build(schema: &Value) -> Result<jsonschema::Validator<JsonText>, String> {
+    let options = jsonschema::options_for::<JsonText>().offline().should_validate_formats(false);
+    options.build(schema).map_err(|error| match error.instance_path().as_str() {
+        "" => format!("{:.300}", error.to_string()),
+        place => format!("at {place}, {:.300}", error.to_string()),
+    })
 }
 
 impl Validator {
@@ -23,12 +33,12 @@ impl Validator {
     pub fn compile(schema: &Json) -> Result<Self, String> {
         let value: Value = schema.decode().map_err(|error| error.to_string())?;
         let explained_depth = bounds::check(&value)?;
-        let options = jsonschema::options_for::<JsonText>().offline().should_validate_formats(false);
-        let compiled = options.build(&value).map_err(|error| match error.instance_path().as_str() {
-            "" => format!("{:.300}", error.to_string()),
-            place => format!("at {place}, {:.300}", error.to_string()),
-        })?;
-        Ok(Self { compiled, schema: schema.clone(), explained_depth })
+        Ok(Self { compiled: Ok(build(&value)?).into(), schema: schema.clone(), explained_depth })
+    }
+
+    /// Frees the compiled form, which is many times the size of the schema, until it is first needed.
+    pub fn shrink(&mut self) {
+        self.compiled.take();
     }
 
     /// Checks a value as it is. The error lists its faults, one to a line.
@@ -58,7 +68,9 @@ impl Validator {
     /// Gives the faults of a value to `read`, if it has any.
     fn faults<T>(&self, value: &Json, read: impl FnOnce(&[ValidationError<'_>]) -> T) -> Result<Option<T>, String> {
         let document = JsonText::parse(value.text().as_bytes()).map_err(|error| format!("- {error}"))?;
-        if self.compiled.is_valid(document.root()) {
+        let compiled = self.compiled.get_or_init(|| build(&self.schema.decode().map_err(|error| error.to_string())?));
+        let compiled = compiled.as_ref()?;
+        if compiled.is_valid(document.root()) {
             return Ok(None);
         }
         if self.explained_depth.is_some_and(|limit| value.nests_deeper(limit)) {
@@ -68,8 +80,8 @@ impl Validator {
             );
         }
         let faults: Vec<_> = match value.text().len() > LARGE {
-            true => self.compiled.validate(document.root()).err().into_iter().collect(),
-            false => self.compiled.iter_errors(document.root()).collect(),
+            true => compiled.validate(document.root()).err().into_iter().collect(),
+            false => compiled.iter_errors(document.root()).collect(),
         };
         Ok(Some(read(&faults)))
     }

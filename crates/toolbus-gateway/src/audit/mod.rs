@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 use serde_json::Value;
 use toolbus::{Error, Json, Principal, Result};
 
-use self::writer::Writer;
+use self::writer::{Identity, Writer, identity};
 use crate::policy::{Glob, Refusal};
 
 /// Longer arguments are recorded by their size.
@@ -31,6 +32,8 @@ pub(crate) struct AuditConfig {
 pub(crate) struct Audit {
     config: ArcSwap<AuditConfig>,
     writer: Writer,
+    /// Of the file that is open.
+    identity: Mutex<Option<Identity>>,
 }
 
 /// An absent member is written as null, so that every line has the same columns.
@@ -79,14 +82,30 @@ impl Audit {
     /// `dropped` counts the records that are lost.
     pub fn open(config: &AuditConfig, dropped: Counter) -> Result<Arc<Self>> {
         let writer = Writer::start(writer::open(&config.file)?, dropped)?;
-        Ok(Arc::new(Self { config: ArcSwap::from_pointee(config.clone()), writer }))
+        Ok(Arc::new(Self {
+            config: ArcSwap::from_pointee(config.clone()),
+            writer,
+            identity: Mutex::new(identity(&config.file)),
+        }))
     }
 
     /// Opens the file again, which may have been rotated. What waits goes to the new one.
     pub fn reopen(&self, config: &AuditConfig) -> Result<()> {
         self.writer.switch_to(writer::open(&config.file)?);
         self.config.store(Arc::new(config.clone()));
+        *self.identity.lock() = identity(&config.file);
         Ok(())
+    }
+
+    /// Opens the file again if it has been renamed or deleted.
+    pub fn follow_rotation(&self) {
+        let config = self.config.load();
+        let now = identity(&config.file);
+        if std::mem::replace(&mut *self.identity.lock(), now) != now
+            && let Err(error) = self.reopen(&config)
+        {
+            tracing::error!("{error}; until a reload succeeds, its records go to the file that was there before");
+        }
     }
 
     /// The arguments as a record shows them, if it does.
@@ -131,6 +150,13 @@ impl Audit {
 fn redact(value: &mut Value, patterns: &[Glob]) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| redact(item, patterns)),
+        // Validation unpacks JSON that a model has put into a string.
+        Value::String(text) if text.trim_start().starts_with(['{', '[', '"']) => {
+            if let Ok(mut inner) = serde_json::from_str(text) {
+                redact(&mut inner, patterns);
+                *text = inner.to_string();
+            }
+        }
         Value::Object(members) => {
             for (key, member) in members {
                 let key = key.to_lowercase();

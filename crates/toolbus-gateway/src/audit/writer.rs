@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use prometheus_client::metrics::counter::Counter;
@@ -41,6 +41,18 @@ pub(super) fn open(path: &Path) -> Result<File> {
         let message = format!("cannot open the audit log {} ({error}); check `file` in `[audit]`", path.display());
         Error::new(ErrorKind::Setup, message)
     })
+}
+
+/// Tells a file from the one that takes its name.
+pub(super) type Identity = (u64, Option<SystemTime>);
+
+pub(super) fn identity(path: &Path) -> Option<Identity> {
+    let file = std::fs::metadata(path).ok()?;
+    #[cfg(unix)]
+    let number = std::os::unix::fs::MetadataExt::ino(&file);
+    #[cfg(not(unix))]
+    let number = 0;
+    Some((number, file.created().ok()))
 }
 
 fn count_lines(bytes: &[u8]) -> usize {

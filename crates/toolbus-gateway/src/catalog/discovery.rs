@@ -15,7 +15,7 @@ pub(crate) fn identity() -> Implementation {
 }
 
 /// `upstreams` are those that the caller can reach.
-pub(crate) fn describe(upstreams: &[(&UpstreamConfig, Option<Arc<Listing>>)]) -> Payload {
+pub(crate) fn describe(upstreams: &[(&UpstreamConfig, Option<Arc<Listing>>)], searches: bool) -> Payload {
     // An upstream that comes up later may bring any of these, and a session cannot learn of new ones.
     let capabilities = json!({
         "tools": { "listChanged": true },
@@ -26,6 +26,7 @@ pub(crate) fn describe(upstreams: &[(&UpstreamConfig, Option<Arc<Listing>>)]) ->
     });
     let mut result = Payload::from(Object::new().with("capabilities", capabilities));
     let (mut info, mut sections) = (identity(), Vec::new());
+    sections.extend(searches.then(|| "Find a tool with `search_tools`, and run it with `call_tool`.".to_owned()));
     for (UpstreamConfig { name, prefix, .. }, listing) in upstreams {
         let Some(server) = listing.as_ref().map(|listing| &listing.server) else { continue };
         for icon in server.server_info().and_then(|own| own.icons).into_iter().flatten().filter(Icon::is_safe) {

@@ -9,7 +9,7 @@ use toolbus::{Error, ErrorKind, Json, Method, Object, Request};
 
 use super::digest;
 use crate::config::{ToolConfig, UpstreamConfig};
-use crate::policy::Refusal;
+use crate::policy::{Refusal, Spellings, fold};
 
 /// In a declaration's `_meta`: the scopes that a call needs.
 const SCOPES: &str = "toolbus/scopes";
@@ -31,11 +31,11 @@ pub(crate) struct Item {
     /// The conditions on it and on its upstream.
     pub access: Access,
     pub config: Option<Arc<ToolConfig>>,
-    /// Whether it differs from its pin.
-    pub is_withheld: bool,
+    /// Why nobody is served it.
+    pub withheld: Option<&'static str>,
     /// What callers must keep to, where some arguments are not theirs.
     public: Option<Contract>,
-    input_schema: OnceLock<Value>,
+    spellings: OnceLock<Spellings>,
 }
 
 /// A tool's annotations, with the specification's defaults where they are absent or not trusted.
@@ -102,12 +102,13 @@ impl Item {
         if !access.scopes().is_empty() {
             members.set("_meta", object(&members, "_meta").with(SCOPES, json!(access.scopes())));
         }
-        let mut public = None;
+        let (mut public, mut withheld) = (None, None);
         if let Some(tool) = &config {
             tool.replaced.iter().for_each(|(key, value)| members.set(key.to_owned(), value.clone()));
             tool.allowance.rate.iter().for_each(|rate| show_rates(&mut members, &[("tool", rate.to_string())]));
             if tool.concealed().next().is_some() {
-                let schema = conceal(object(&members, "inputSchema"), tool, &entry.id, note);
+                let (schema, is_misspelled) = conceal(object(&members, "inputSchema"), tool, &entry.id, note);
+                withheld = is_misspelled.then_some("has a misspelled argument in `fixed` or `hidden`");
                 let checked = entry.contract.checks_arguments().then(|| Contract::new(&schema, None).ok()).flatten();
                 public = Some(checked.or_else(|| Contract::unchecked(&schema).ok()).unwrap_or_default());
                 members.set("inputSchema", schema);
@@ -121,8 +122,8 @@ impl Item {
             exposed: exposed.into(),
             digest: digest(listed.text()),
             template: (*list == Method::ListTemplates).then(|| UriTemplate::parse(&entry.id).ok()).flatten(),
-            is_withheld: false,
-            input_schema: OnceLock::new(),
+            withheld,
+            spellings: OnceLock::new(),
             listed,
             hints,
             access,
@@ -131,10 +132,9 @@ impl Item {
         }
     }
 
-    /// As the upstream declares it.
-    pub fn input_schema(&self) -> &Value {
-        self.input_schema
-            .get_or_init(|| self.entry.declared.decode::<Value>().unwrap_or_default()["inputSchema"].take())
+    pub fn spellings(&self) -> &Spellings {
+        self.spellings
+            .get_or_init(|| Spellings::of(&self.entry.declared.decode::<Value>().unwrap_or_default()["inputSchema"]))
     }
 
     /// Checks and corrects a call's arguments, and adds the fixed ones.
@@ -149,8 +149,6 @@ impl Item {
         public.admit(request).map_err(invalid)?;
         let arguments = request.arguments().map_or(Ok(Object::new()), Json::to_object);
         let mut arguments = arguments.map_err(|error| invalid(wrong(error.to_string())))?;
-        // Some servers take a name in any case.
-        let fold = |name: &str| name.to_uppercase().to_lowercase();
         if let Some((key, _)) = arguments.iter().find(|(key, _)| tool.concealed().any(|name| fold(name) == fold(key))) {
             let error = wrong(format!("there is no argument {key:?}; leave it out"));
             return Err(Refusal::new("it sends an argument that is fixed or hidden", error));
@@ -158,18 +156,35 @@ impl Item {
         tool.fixed.iter().for_each(|(name, value)| arguments.set(name.clone(), value.clone()));
         request.params.fields.set("arguments", arguments);
         // The details would quote a fixed value, which may be a secret.
-        let misfit = "the tool's schema does not accept what `fixed` and `hidden` make of the arguments";
-        let masked =
-            |_| Refusal::new(misfit, Error::new(ErrorKind::Internal, format!("{misfit}; tell the gateway's operator")));
-        self.entry.contract.admit(request).map_err(masked)
+        self.entry.contract.admit(request).map_err(|error| {
+            let misfit = "the tool's schema does not accept what `fixed` and `hidden` make of the arguments";
+            let named = Vec::from_iter(tool.concealed().filter(|name| error.to_string().contains(*name)));
+            let error = Error::new(ErrorKind::Internal, format!("{misfit}; tell the gateway's operator"));
+            Refusal::new(format!("{misfit}; check {named:?}"), error)
+        })
     }
 }
 
-fn conceal(mut schema: Object, tool: &ToolConfig, name: &str, note: &mut dyn FnMut(String)) -> Json {
+/// The schema without the arguments that callers do not see, and whether one of those is nearly, but
+/// not quite, one that it has. The real one would be left to the caller.
+fn conceal(mut schema: Object, tool: &ToolConfig, name: &str, note: &mut dyn FnMut(String)) -> (Json, bool) {
     let mut properties = object(&schema, "properties");
     let mut required: Vec<String> = schema.get("required").and_then(|names| names.decode().ok()).unwrap_or_default();
-    for argument in tool.concealed().filter(|argument| properties.remove(argument).is_none()) {
-        note(format!("the tool {name:?} has no argument {argument:?} in its `properties`; check `fixed` and `hidden`"));
+    let absent = Vec::from_iter(tool.concealed().filter(|argument| properties.remove(argument).is_none()));
+    let mut is_misspelled = false;
+    for argument in absent {
+        let near = properties
+            .iter()
+            .find(|(other, _)| strsim::normalized_damerau_levenshtein(&fold(other), &fold(argument)) >= 0.75);
+        is_misspelled |= near.is_some();
+        note(match near {
+            Some((near, _)) => {
+                format!("the tool {name:?} is withheld, since it has no argument {argument:?}; did you mean {near:?}?")
+            }
+            None => format!(
+                "the tool {name:?} has no argument {argument:?} in its `properties`; check `fixed` and `hidden`"
+            ),
+        });
     }
     for argument in
         tool.hidden.iter().filter(|it| required.contains(it) && tool.fixed.iter().all(|(fixed, _)| fixed != *it))
@@ -181,5 +196,5 @@ fn conceal(mut schema: Object, tool: &ToolConfig, name: &str, note: &mut dyn FnM
     if !required.is_empty() {
         schema.set("required", json!(required));
     }
-    schema.with("properties", properties).into()
+    (schema.with("properties", properties).into(), is_misspelled)
 }

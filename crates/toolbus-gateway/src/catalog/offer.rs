@@ -55,7 +55,7 @@ impl Offer {
                     pins.filter(|_| kind == Kind::Tool).and_then(|pins| pins.objection(&config.name, entry))
                 {
                     note(format!("the tool {:?} is withheld until `toolbus pin` accepts it: {why}", entry.id));
-                    item.is_withheld = true;
+                    item.withheld = Some("differs from its pinned definition");
                 }
                 let item = Arc::new(item);
                 offer.named.get_mut(kind as usize).map(|named| named.insert(item.exposed.clone(), item.clone()));

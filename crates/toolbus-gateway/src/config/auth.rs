@@ -26,7 +26,7 @@ fn usable<T>(table: &Table<'_>, outcome: Result<T>) -> Option<T> {
 }
 
 fn credentials(table: &Table<'_>) -> Option<Credentials> {
-    let (id, secret) = (table.need("client_id", Field::text), table.read("client_secret", Field::text));
+    let (id, secret) = (table.need("client_id", Field::text), table.read("client_secret", Field::secret));
     match table.get("private_key") {
         None => id.map(|id| secret.map_or(Credentials::public(&id), |secret| Credentials::secret(&id, &secret))),
         Some(key) if table.has("client_secret") => {
@@ -66,7 +66,8 @@ pub(super) fn inbound(table: &Table<'_>, listen: &str) -> Option<Arc<dyn Authent
     }
     for entry in table.tables("keys") {
         let caller = Principal::new(entry.own.key).with_scopes(entry.each("scopes", Field::text).iter().map(|s| &**s));
-        server = entry.need("key", Field::text).iter().fold(server, |server, key| server.api_key(key, caller.clone()));
+        server =
+            entry.need("key", Field::secret).iter().fold(server, |server, key| server.api_key(key, caller.clone()));
     }
     // With a value missing, the rest would seem to be at fault.
     (table.own.around.count() == faults).then(|| usable(table, server.build()))?

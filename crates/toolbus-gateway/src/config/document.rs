@@ -79,12 +79,20 @@ impl Node {
         };
         self.at = over.at;
         for member in given {
-            // Header names that differ only in case are one name.
-            match own.iter_mut().find(|other| other.key.eq_ignore_ascii_case(&member.key)) {
-                Some(other) if other.key == member.key => other.node.overlay(&member.node),
-                Some(other) => other.clone_from(member),
+            match own.iter_mut().find(|other| other.key == member.key) {
+                Some(other) => other.node.overlay(&member.node),
                 None => own.push(member.clone()),
             }
+        }
+    }
+
+    /// Header names that differ only in case are one name.
+    pub fn remove_header(&mut self, name: &str) {
+        let Value::Table(members) = &mut self.value else { return };
+        if let Some(Value::Table(headers)) =
+            members.iter_mut().find(|it| it.key == "headers").map(|it| &mut it.node.value)
+        {
+            headers.retain(|header| !header.key.eq_ignore_ascii_case(name));
         }
     }
 

@@ -10,6 +10,7 @@ pub(super) enum Shape {
     Flag,
     Number,
     Duration,
+    Rate,
     Any,
     OneOf(&'static [&'static str]),
     List(&'static Shape),
@@ -173,9 +174,9 @@ const TENANT: &[Key] = &[
     ("scopes", TEXTS, "The scopes of those keys"),
     ("claims", Named(&Text), "Claims that place a token's owner in this tenant"),
     ("toolsets", TEXTS, "What it may use"),
-    ("rate", Text, "Its calls in a period, such as \"100/s\""),
+    ("rate", Rate, "Its calls in a period, such as \"100/s\""),
     ("max_concurrent", Number, "Its calls at once"),
-    ("principal_rate", Text, "The calls of each of its principals in a period"),
+    ("principal_rate", Rate, "The calls of each of its principals in a period"),
     ("principal_max_concurrent", Number, "The calls of each of its principals at once"),
     ("search", Flag, "List three tools that search, describe and call the others"),
     (
@@ -193,7 +194,7 @@ const TOOL: &[Key] = &[
     ("fixed", Named(&Any), "Arguments that the gateway sets, and callers do not see"),
     ("hidden", TEXTS, "Arguments that callers can neither see nor send"),
     ("idempotent", Flag, "Whether a call may be sent again"),
-    ("rate", Text, "Its calls in a period, such as \"10/m\""),
+    ("rate", Rate, "Its calls in a period, such as \"10/m\""),
     ("max_concurrent", Number, "Its calls at once"),
     ("per", OneOf(&["tenant", "principal", "gateway"]), "Whose calls those two count together"),
 ];

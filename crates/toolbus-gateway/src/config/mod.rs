@@ -110,6 +110,11 @@ impl Config {
         &self.warnings
     }
 
+    /// Whether it has `[tenants]`, so that every caller needs a key or a token.
+    pub fn has_tenants(&self) -> bool {
+        self.tenants.is_some()
+    }
+
     pub(crate) fn has_sign_in(&self) -> bool {
         self.auth.is_some() || self.tenants.is_some()
     }

@@ -1,6 +1,7 @@
 //! The top level of `toolbus.toml`.
 
 use std::io::ErrorKind::NotFound;
+use std::path::Path;
 use std::sync::Arc;
 
 use toolbus::Limits;
@@ -12,8 +13,10 @@ use crate::audit::AuditConfig;
 use crate::pins::Pins;
 use crate::policy::Glob;
 
-const COMPARED: [&str; 7] = ["listen", "versions", "limits", "allowed_hosts", "allowed_origins", "auth", "secret"];
-const ALWAYS_REDACTED: [&str; 6] = ["*password*", "*secret*", "*token*", "*api*key*", "*credential*", "authorization"];
+const COMPARED: [&str; 8] =
+    ["listen", "allow_anonymous", "versions", "limits", "allowed_hosts", "allowed_origins", "auth", "secret"];
+const ALWAYS_REDACTED: [&str; 8] =
+    ["*passw*", "*private*key*", "*cookie*", "*secret*", "*token*", "*api*key*", "*credential*", "authorization"];
 
 pub(super) fn read(top: &Table<'_>) -> Config {
     schema::check(&top.own, &keys::FILE);
@@ -39,7 +42,7 @@ pub(super) fn read(top: &Table<'_>) -> Config {
         item.parsed(form, |origin| (origin == "*" || origin.contains("://")).then(|| origin.into()))
     });
     top.set("secret", &mut config.sealer, |field| {
-        Sealer::from_secret(&field.text()?).map_err(|error| field.fault(&format!("cannot be used: {error}")))
+        Sealer::from_secret(&field.secret()?).map_err(|error| field.fault(&format!("cannot be used: {error}")))
     });
     top.set("versions", &mut config.versions, Field::versions);
     top.set("startup_wait", &mut config.startup_wait, Field::wait);
@@ -85,7 +88,10 @@ fn audit(table: &Table<'_>) -> Option<AuditConfig> {
         has_arguments: table.read("arguments", Field::flag).unwrap_or(false),
         queue_bytes: table.read("queue_bytes", Field::count).unwrap_or(16 << 20),
         may_drop: table.read("when_full", |field| field.choice(&[("refuse", false), ("drop", true)])).unwrap_or(false),
-        file: table.need("file", Field::path)?,
+        file: table.need("file", |field| match field.path()? {
+            path if path.parent().is_some_and(Path::is_dir) => Ok(path),
+            _ => Err(field.fault("is in a folder that this machine lacks; create it").local()),
+        })?,
     })
 }
 

@@ -169,6 +169,20 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// [`Field::text`] for a credential. `$NAME` would be taken as it stands, and be easy to guess.
+    pub fn secret(&self) -> Read<String> {
+        let is_variable = |word: &str| {
+            word.strip_prefix('$')
+                .is_some_and(|name| name.len() > 1 && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_')))
+        };
+        match &self.node.value {
+            Value::Text(text) if text.split(' ').any(is_variable) => {
+                Err(self.fault("has $NAME, which is not a variable; write ${NAME}"))
+            }
+            _ => self.text(),
+        }
+    }
+
     /// What `parse` makes of the text. `form` says what it must look like.
     pub fn parsed<T>(&self, form: &str, parse: impl FnOnce(&str) -> Option<T>) -> Read<T> {
         let misshapen = || self.fault(&format!("must be {form}"));

@@ -1,7 +1,7 @@
 //! `[[rules]]`.
 
 use super::reader::{Field, Table};
-use super::tenants::patterns;
+use super::tenants::{list, patterns};
 use crate::catalog::Kind;
 use crate::policy::{Condition, Effect, Glob, Rule};
 
@@ -31,12 +31,15 @@ pub(super) fn read(top: &Table<'_>, upstreams: &[&str]) -> Vec<Rule> {
         Some(Rule {
             name: table.read("name", Field::text).map_or_else(place, |name| format!("{name:?}")),
             tenants: named,
-            tools: table.read("tools", Field::list).map(|items| patterns(&items, Kind::Tool, upstreams)),
+            tools: table.read("tools", list).map(|items| patterns(&items, Kind::Tool, upstreams)),
             message: table.read("message", Field::text),
+            has_failed: false.into(),
             when,
             effect: effect?,
         })
     };
-    let tables = top.each("rules", |item| item.table());
+    let tables = top
+        .read("rules", |field| field.list().map_err(|_| field.fault("must be a list; begin each rule with [[rules]]")));
+    let tables: Vec<_> = tables.iter().flatten().filter_map(|item| item.around.keep(item.table())).collect();
     tables.iter().filter_map(rule).collect()
 }

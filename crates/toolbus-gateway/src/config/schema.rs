@@ -47,6 +47,7 @@ fn of(shape: &Shape) -> Value {
         Shape::Flag => or_variable(json!({ "type": "boolean" })),
         Shape::Number => or_variable(json!({ "type": "integer", "minimum": 0 })),
         Shape::Duration => or_variable(json!({ "type": "string", "pattern": "^[0-9.]+ ?[a-z]", "examples": ["30s"] })),
+        Shape::Rate => or_variable(json!({ "type": "string", "pattern": "^[0-9]+ ?/.+", "examples": ["100/s"] })),
         Shape::Any => json!({}),
         Shape::OneOf(choices) => or_variable(json!({ "enum": choices })),
         Shape::List(item) => json!({ "type": "array", "items": of(item) }),

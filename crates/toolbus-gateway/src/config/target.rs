@@ -78,7 +78,7 @@ fn process(table: &Table<'_>, command: &Field<'_>, dir: Option<&Path>, secrets: 
         let searched = variables.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.clone());
         if which::which_in(&program, searched.or_else(|| (around.variable)("PATH")), ".").is_err() {
             around
-                .report(command.fault("names a program that this machine lacks; install it, or fix the name").local());
+                .report(command.fault("names a program that this machine lacks; install it, or fix the name; its arguments go in `args`").local());
         }
         if let Some(cwd) = table.get("cwd").filter(|_| dir.as_ref().is_some_and(|dir| !dir.is_dir())) {
             around.report(cwd.fault("names a folder that this machine lacks").local());
@@ -112,6 +112,7 @@ fn http(table: &Table<'_>, url: &Field<'_>, is_sse: bool, secrets: &mut Vec<Stri
     http = around.keep(proxied).unwrap_or(http.no_proxy());
     for header in table.members("headers") {
         let Some(value) = around.keep(header.text_noting(secrets)) else { continue };
+        around.keep(header.secret().map_err(Fault::warning));
         secrets.extend(value.split_whitespace().last().map(String::from));
         http = around.keep(checked(http.clone().header(header.key, &value), &header)).unwrap_or(http);
     }

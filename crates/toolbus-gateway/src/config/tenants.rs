@@ -25,6 +25,7 @@ pub(super) fn read(top: &Table<'_>, upstreams: &[Table<'_>], search: bool) -> Op
     let signing_in = top.get("auth").and_then(|field| field.table().ok());
     let auth_has = |key| signing_in.as_ref().is_some_and(|auth| auth.has(key));
     let mut tenants = Tenants::default();
+    tenants.toolsets = toolsets.values().cloned().collect();
     for table in top.tables("tenants") {
         let name = table.own.key;
         if let Some(field) = table.get("claims").filter(|_| !auth_has("issuer")) {
@@ -69,7 +70,8 @@ fn keys(table: &Table<'_>, tenants: &mut Tenants) {
     for key in
         named.as_ref().map_or_else(|| table.each("keys", |key| Ok(key.clone())), |named| named.fields().collect())
     {
-        let Some(digest) = key.around.keep(digest(&key)) else { continue };
+        // An unset variable shuts out this key alone, and holds up no other change.
+        let (Some(digest), _) = key.around.tolerating(|| key.around.keep(digest(&key))) else { continue };
         let subject = if named.is_some() { key.key.into() } else { format!("key-{}", hex::encode(&digest[..6])) };
         let caller = Principal::new(&subject).in_tenant(table.own.key).with_scopes(scopes.iter().map(String::as_str));
         if let Some(first) = tenants.keys.insert(digest, caller) {
@@ -82,8 +84,12 @@ fn keys(table: &Table<'_>, tenants: &mut Tenants) {
 fn digest(key: &Field<'_>) -> Read<KeyDigest> {
     let form = "keys of at least 16 characters without a space, or \"sha256:\" and 64 hex digits; make one with \
                 `openssl rand -hex 32`";
-    key.parsed(form, |text| match text.strip_prefix("sha256:") {
-        Some(digits) => hex::FromHex::from_hex(digits).ok().filter(|digest| *digest != *Sha256::digest("")),
+    key.secret()?;
+    key.parsed(form, |text| match text.to_lowercase().strip_prefix("sha256:") {
+        // `sha256sum` ends its line with a dash.
+        Some(digits) => hex::FromHex::from_hex(digits.trim_end_matches('-').trim())
+            .ok()
+            .filter(|digest| *digest != *Sha256::digest("")),
         None => {
             (text.len() >= 16 && text.bytes().all(|byte| byte.is_ascii_graphic())).then(|| Sha256::digest(text).into())
         }
@@ -93,12 +99,15 @@ fn digest(key: &Field<'_>) -> Read<KeyDigest> {
 fn toolset(field: &Field<'_>, upstreams: &[&str]) -> Toolset {
     let read = |items: &[Field<'_>], kind| patterns(items, kind, upstreams);
     let patterns = match field.table() {
-        Ok(table) => Kind::ALL.map(|kind| read(&table.read(kind.plural(), Field::list).unwrap_or_default(), kind)),
+        Ok(table) => Kind::ALL.map(|kind| read(&table.read(kind.plural(), list).unwrap_or_default(), kind)),
         Err(_) => {
-            let items = field.around.keep(field.list()).unwrap_or_default();
+            let items = field.around.keep(list(field)).unwrap_or_default();
             // A pattern for names, such as `*read*`, is not meant to fit a URI by chance.
             let fits_uris = |text: String| {
-                text.starts_with('!') || text.contains(':') || text.split_once('/').is_some_and(|(_, name)| name == "*")
+                text == "*"
+                    || text.starts_with('!')
+                    || text.contains(':')
+                    || text.split_once('/').is_some_and(|(_, name)| name == "*")
             };
             let of_uris: Vec<_> = items.iter().filter(|item| item.text().is_ok_and(fits_uris)).cloned().collect();
             Kind::ALL.map(|kind| read(if kind == Kind::Resource { &of_uris } else { &items }, kind))
@@ -113,5 +122,23 @@ pub(super) fn patterns(items: &[Field<'_>], kind: Kind, upstreams: &[&str]) -> P
         let pattern = item.parsed(form, |text| Pattern::parse(text, kind))?;
         pattern.upstream().map_or(Ok(()), |name| item.refers("upstream", name, upstreams)).map(|()| pattern)
     };
-    items.iter().filter_map(|item| item.around.keep(read(item))).collect()
+    let all: Patterns = items.iter().filter_map(|item| item.around.keep(read(item))).collect();
+    for (item, pattern) in items.iter().filter_map(|item| Some((item, Pattern::parse(&item.text().ok()?, kind)?))) {
+        if pattern.upstream().is_some_and(|upstream| pattern.name().starts_with(&format!("{upstream}__"))) {
+            item.around.report(
+                item.fault("has the name that callers see; write the upstream's own, without the prefix").warning(),
+            );
+        }
+    }
+    all
+}
+
+/// A list of only exclusions reads as "all but these", and covers nothing.
+pub(super) fn list<'a>(field: &Field<'a>) -> Read<Vec<Field<'a>>> {
+    let items = field.list()?;
+    match !items.is_empty() && items.iter().all(|item| item.text().is_ok_and(|text| text.trim_start().starts_with('!')))
+    {
+        true => Err(field.fault("only excludes, so it covers nothing; put what it takes from in front, such as \"*\"")),
+        false => Ok(items),
+    }
 }

@@ -125,6 +125,13 @@ fn merged(layers: &[&Table<'_>], ends_in_tenant: bool) -> Node {
                 node.remove(&keys::names(&[foreign, if is_tenant { own } else { &[] }]));
             }
         }
+        let headers = layer.members("headers");
+        headers.iter().for_each(|header| node.remove_header(header.key));
+        // Otherwise the inherited credentials would step in when the layer's own are refused.
+        if layer.has("auth") || headers.iter().any(|header| header.key.eq_ignore_ascii_case("authorization")) {
+            node.remove(&["auth"]);
+            node.remove_header("authorization");
+        }
         node.overlay(layer.own.node);
     }
     node.remove(&keys::names(&[OF_ROUTE, ACCESS]));

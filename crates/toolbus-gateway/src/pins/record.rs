@@ -58,6 +58,16 @@ pub async fn pin(mut config: Config, only: &[String]) -> Result<Pinning> {
         }
     }
     gateway.stop().await;
+    let known =
+        || found.iter().chain(&pins.lock.upstreams).flat_map(|(it, tools)| tools.keys().map(move |name| (it, name)));
+    let fits = |pattern: &&Pattern| {
+        known().any(|(it, name)| pattern.upstream().is_none_or(|own| own == it) && pattern.fits(name))
+    };
+    if let Some(pattern) = only.iter().flat_map(Patterns::iter).find(|pattern| failures.is_empty() && !fits(pattern)) {
+        return Err(setup(format!(
+            "{pattern} fits no tool; use the upstream's own name for it, as `--dry-run` shows it"
+        )));
+    }
     Ok(compare(&pins, found, failures, only.as_ref()))
 }
 

@@ -1,21 +1,25 @@
 //! CEL conditions, and the variables that they read.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use cel::{Context, Env, ExecutionError, Program};
+use cel::{Context, Env, ExecutionError, Program, extensions};
 use serde_json::{Value, json};
 use toolbus::Principal;
 
+use super::lint;
 use crate::catalog::Item;
 
-static STANDARD: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
-
-const VARIABLES: [&str; 3] = ["principal", "tool", "args"];
-const TYPES: [&str; 12] =
-    ["bool", "bytes", "double", "google", "int", "list", "map", "null_type", "optional", "string", "type", "uint"];
+static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    for extension in [extensions::strings, extensions::lists, extensions::math] {
+        env.add_extension(extension).expect("the extensions declare different functions");
+    }
+    Arc::new(env)
+});
 
 pub(crate) struct Condition {
+    source: String,
     program: Program,
     pub reads_arguments: bool,
 }
@@ -26,36 +30,38 @@ pub(crate) struct Facts(Context<'static, 'static>);
 impl Condition {
     /// An error goes on from the name of the key.
     pub fn compile(source: &str) -> Result<Self, String> {
-        let program = Program::compile(source).map_err(|faults| match faults.errors.first() {
-            Some(first) => format!("is not valid CEL at its character {}: {}", first.pos.1, first.msg.escape_debug()),
-            None => "is not valid CEL".into(),
+        let program = ENVIRONMENT.compile(source).map_err(|faults| {
+            let (place, why) = faults.errors.first().map_or((0, ""), |first| (first.pos.1, &first.msg));
+            let why = why.split(" expecting").next().unwrap_or_default().replace(char::is_control, " ");
+            format!("is not valid CEL at its character {place} ({why}); join conditions with &&, || and !")
         })?;
-        let (references, dense) = (program.references(), source.replace(char::is_whitespace, ""));
-        // A macro binds its first argument, as in `all(x, …)`.
-        let is_known =
-            |name: &&str| VARIABLES.contains(name) || TYPES.contains(name) || dense.contains(&format!("({name},"));
-        if let Some(name) = references.variables().into_iter().filter(|name| !is_known(name)).min() {
-            return Err(format!("uses `{name}`, but has only `principal`, `tool` and `args`, as in `args.{name}`"));
-        }
-        Ok(Self { reads_arguments: references.has_variable("args"), program })
+        lint::check(program.expression(), &Context::with_env(ENVIRONMENT.clone()))?;
+        Ok(Self { source: source.into(), reads_arguments: program.references().has_variable("args"), program })
     }
 
-    /// An error quotes no value, since the audit log has it.
+    /// An error quotes no value, since the log has it.
     pub fn holds(&self, facts: &Facts) -> Result<bool, String> {
-        match self.program.execute(&facts.0) {
-            Ok(cel::Value::Bool(holds)) => Ok(holds),
-            Ok(_) => Err("it is neither true nor false".into()),
-            Err(ExecutionError::NoSuchKey(_)) => Err("it reads a key that is absent; test for it with `has()`".into()),
-            Err(ExecutionError::UndeclaredReference(name)) => Err(format!("there is no `{name}`")),
-            Err(_) => Err("a value has the wrong type, or is out of range".into()),
-        }
+        Err(match self.program.execute(&facts.0) {
+            Ok(cel::Value::Bool(holds)) => return Ok(holds),
+            Ok(_) => "it is neither true nor false".into(),
+            Err(ExecutionError::NoSuchKey(key)) if self.source.contains(&**key) => {
+                format!("there is no key {key:?}; correct it or, if it is optional, test for it with `has()`")
+            }
+            Err(ExecutionError::NoSuchKey(_)) => "it looks up a key that is absent".into(),
+            Err(ExecutionError::NoSuchOverload(overload)) => {
+                format!("`{}` does not take ({})", overload.function(), overload.argument_types().join(", "))
+            }
+            Err(_) => {
+                "a value has the wrong type, or is out of range; arithmetic needs two `int`s or two `double()`s".into()
+            }
+        })
     }
 }
 
 impl Facts {
     pub fn new(caller: Option<&Principal>) -> Self {
         let text = |read: fn(&Principal) -> Option<&str>| caller.and_then(read).unwrap_or_default();
-        let mut facts = Self(Context::with_env(STANDARD.clone()));
+        let mut facts = Self(Context::with_env(ENVIRONMENT.clone()));
         let principal = json!({
             "subject": text(|caller| Some(caller.subject())),
             "tenant": text(Principal::tenant),
@@ -91,23 +97,5 @@ fn convert(value: Value) -> cel::Value {
         Value::Object(members) => {
             HashMap::<_, _>::from_iter(members.into_iter().map(|(key, value)| (key, convert(value)))).into()
         }
-    }
-}
-
-/// Servers in Go and C# take `Amount` for `amount`, and a condition would not.
-pub(crate) fn check_spelling(value: &Value, schema: &Value) -> Result<(), String> {
-    let fold = |key: &String| key.to_uppercase().to_lowercase();
-    match value {
-        Value::Array(items) => items.iter().try_for_each(|item| check_spelling(item, &schema["items"])),
-        Value::Object(members) => {
-            let declared = schema["properties"].as_object();
-            let is_declared = |key: &String| declared.is_some_and(|declared| declared.contains_key(key));
-            let mut taken: HashSet<_> = declared.into_iter().flat_map(|declared| declared.keys()).map(fold).collect();
-            if let Some(key) = members.keys().find(|key| !is_declared(key) && !taken.insert(fold(key))) {
-                return Err(format!("the key \"{key:.64}\" differs from another only in case; spell it as declared"));
-            }
-            members.iter().try_for_each(|(key, member)| check_spelling(member, &schema["properties"][key]))
-        }
-        _ => Ok(()),
     }
 }

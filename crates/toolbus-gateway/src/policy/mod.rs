@@ -1,17 +1,20 @@
 //! What the config says about who may do what. Nothing here knows of connections.
 
 mod condition;
+mod lint;
 mod meters;
 mod patterns;
 mod rules;
+mod spelling;
 mod tenants;
 
 use toolbus::Error;
 
-pub(crate) use self::condition::{Condition, Facts, check_spelling};
+pub(crate) use self::condition::{Condition, Facts};
 pub(crate) use self::meters::{Allowance, Charge, Meters, Permit, Rate};
 pub(crate) use self::patterns::{Glob, Pattern, Patterns};
 pub(crate) use self::rules::{Effect, Judge, Rule};
+pub(crate) use self::spelling::{Spellings, check_params, fold};
 pub(crate) use self::tenants::{KeyDigest, Tenant, Tenants, Toolset};
 
 /// Why a request does not reach an upstream.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use percent_encoding::percent_decode_str;
+use toolbus::toolkit::UriTemplate;
 use wildmatch::WildMatchPattern;
 
 use crate::catalog::Kind;
@@ -21,6 +22,8 @@ pub(crate) struct Pattern {
     excludes: bool,
     upstream: Glob,
     name: Glob,
+    /// A grant of a template covers the URIs that fit it too.
+    template: Option<UriTemplate>,
 }
 
 /// It covers what one pattern matches and none excludes.
@@ -53,20 +56,40 @@ fn decoded(uri: &str) -> Cow<'_, str> {
 fn is_roundabout(uri: &str) -> bool {
     let path = uri.split_once("://").map_or(uri, |(_, rest)| rest);
     let is_dots = |segment: &str| matches!(segment.trim(), "." | "..");
-    path.contains("//") || path.contains(['\\', '\t', '\n', '\r']) || path.split(['/', ':', '=', '?', '#']).any(is_dots)
+    path.contains("//")
+        || path.contains(['\\', '\0', '\t', '\n', '\r'])
+        || path.split(['/', ':', '=', '?', '#']).any(is_dots)
 }
 
 impl Pattern {
     pub fn parse(text: &str, kind: Kind) -> Option<Self> {
         let whole = text.strip_prefix('!').unwrap_or(text);
         let (upstream, name) = if whole == "*" { ("*", "*") } else { whole.split_once('/')? };
-        let name = match kind {
-            // A template stands for the URIs that fit it.
-            Kind::Resource => Vec::from_iter(decoded(name).split(['{', '}']).step_by(2)).join("*"),
-            _ => name.into(),
+        let (excludes, is_uri) = (text.starts_with('!'), kind == Kind::Resource);
+        let template = (is_uri && !excludes && name.contains('{')).then(|| UriTemplate::parse(name).ok()).flatten();
+        let glob = match is_uri {
+            // An exclusion errs on the wide side.
+            true if excludes => Glob::new(&Vec::from_iter(decoded(name).split(['{', '}']).step_by(2)).join("*")),
+            true => Glob::new(&decoded(name)),
+            false => Glob::new(name),
         };
-        let (excludes, glob) = (text.starts_with('!'), Glob::new(&name));
-        (!name.is_empty()).then(|| Self { text: text.into(), excludes, upstream: Glob::new(upstream), name: glob })
+        (!name.is_empty()).then(|| Self {
+            text: text.into(),
+            excludes,
+            upstream: Glob::new(upstream),
+            name: glob,
+            template,
+        })
+    }
+
+    /// Whether it fits a tool's or prompt's name.
+    pub fn fits(&self, name: &str) -> bool {
+        self.name.matches(name)
+    }
+
+    /// The part after the upstream.
+    pub fn name(&self) -> &str {
+        self.text.split_once('/').map_or("*", |(_, name)| name)
     }
 
     /// The upstream, if it names only one.
@@ -99,13 +122,30 @@ impl Patterns {
 
     /// The pattern that covers an item, by the upstream's own name or URI for it.
     pub fn covering(&self, kind: Kind, upstream: &str, id: &str) -> Option<&Pattern> {
-        let id = if kind == Kind::Resource { decoded(id) } else { id.into() };
-        let found = self.of(upstream, false).find(|pattern| pattern.name.matches(&id))?;
-        if kind == Kind::Resource && is_roundabout(&id) {
-            let whole = self.of(upstream, false).find(|pattern| matches!(pattern.name, Glob::Any));
-            return whole.filter(|_| self.of(upstream, true).next().is_none());
+        if kind == Kind::Resource {
+            return self.covering_uri(upstream, id);
         }
-        (!self.of(upstream, true).any(|pattern| pattern.name.matches(&id))).then_some(found)
+        let found = self.of(upstream, false).find(|pattern| pattern.fits(id));
+        found.filter(|_| !self.of(upstream, true).any(|pattern| pattern.fits(id)))
+    }
+
+    fn covering_uri(&self, upstream: &str, uri: &str) -> Option<&Pattern> {
+        // A server may or may not read the query and the fragment, so it must be granted both ways.
+        let (whole, path) = (decoded(uri), decoded(uri.split(['?', '#']).next().unwrap_or_default()));
+        if is_roundabout(&whole) {
+            let all = self.of(upstream, false).find(|pattern| matches!(pattern.name, Glob::Any));
+            return all.filter(|_| self.of(upstream, true).next().is_none());
+        }
+        let grants = |pattern: &&Pattern| {
+            (pattern.fits(&whole) && (pattern.fits(&path) || pattern.name().contains(['?', '#'])))
+                || pattern.template.as_ref().is_some_and(|template| template.matches(uri))
+        };
+        let is_excluded = || self.of(upstream, true).any(|pattern| pattern.fits(&whole) || pattern.fits(&path));
+        self.of(upstream, false).find(grants).filter(|_| !is_excluded())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Pattern> {
+        self.0.iter()
     }
 }
 
@@ -115,10 +155,17 @@ mod tests {
 
     #[test]
     fn no_spelling_of_a_uri_leaves_its_grant() {
-        let texts = ["up/file:///docs/*", "!up/file:///docs/secret*", "up/note://{id}/text", "all/*"];
+        let texts = [
+            "up/file:///docs/*",
+            "!up/file:///docs/secret*",
+            "up/note://{id}/text",
+            "up/file:///wiki/*.md",
+            "!up/file:///docs/*.key",
+            "all/*",
+        ];
         let patterns: Patterns = texts.iter().filter_map(|text| Pattern::parse(text, Kind::Resource)).collect();
         let covers = |upstream, uri| patterns.covering(Kind::Resource, upstream, uri).is_some();
-        for uri in ["file:///docs/a%20b..c?x=1", "note://7/text", "note://{id}/text"] {
+        for uri in ["file:///docs/a%20b..c?x=1", "file:///wiki/a.md", "note://7/text", "note://{id}/text"] {
             assert!(covers("up", uri), "{uri}");
         }
         for uri in [
@@ -131,6 +178,10 @@ mod tests {
             "file:///docs//secret",
             "file:///docs/%73ecret",
             "note://7/other",
+            "note://7/8/text",
+            "file:///wiki/id.key#.md",
+            "file:///wiki/id.key?.md",
+            "file:///docs/id.key?x",
         ] {
             assert!(!covers("up", uri) && covers("all", uri), "{uri}");
         }

@@ -1,9 +1,11 @@
 //! Rules over tools: which a caller sees, and which calls pass.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use serde_json::Value;
 use toolbus::{Error, ErrorKind, Json, Principal};
 
-use super::{Condition, Facts, Glob, Patterns, Refusal, check_spelling};
+use super::{Condition, Facts, Glob, Patterns, Refusal};
 use crate::catalog::{Item, Kind};
 
 pub(crate) struct Rule {
@@ -15,6 +17,8 @@ pub(crate) struct Rule {
     pub tools: Option<Patterns>,
     pub when: Option<Condition>,
     pub message: Option<String>,
+    /// Whether the log has said that it cannot be evaluated.
+    pub has_failed: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,7 +77,18 @@ impl<'a> Judge<'a> {
         if let (Some(minutes), Ok(holds)) = (&mut self.minutes, &outcome) {
             minutes.push(format!("the rule {} {}", rule.name, if *holds { "matches" } else { "does not match" }));
         }
-        outcome.map_err(|why| rule.refusal(&format!("cannot be evaluated: {why}")))
+        outcome.map_err(|why| {
+            let reason = format!("the rule {} cannot be evaluated: {why}", rule.name);
+            if self.minutes.is_none() && !rule.has_failed.swap(true, Ordering::Relaxed) {
+                tracing::warn!(
+                    "{reason} (first for the tool {:?}; each such tool is hidden or call refused)",
+                    item.exposed
+                );
+            }
+            let message = "the gateway's policy cannot be applied to this call, so it is refused; if no optional \
+                           argument is missing, tell the gateway's operator";
+            Refusal::new(reason, Error::msg(message))
+        })
     }
 
     /// Why the caller does not see this tool.
@@ -109,5 +124,5 @@ impl<'a> Judge<'a> {
 
 fn unambiguous(arguments: &Json, item: &Item) -> Result<Value, String> {
     let value = arguments.check_keys().and_then(|()| arguments.decode()).map_err(|error| error.to_string())?;
-    check_spelling(&value, item.input_schema()).map(|()| value)
+    item.spellings().check(&value).map(|()| value)
 }

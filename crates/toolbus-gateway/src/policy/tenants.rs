@@ -32,6 +32,7 @@ pub(crate) struct Tenant {
 #[derive(Default)]
 pub(crate) struct Tenants {
     pub all: Vec<Tenant>,
+    pub toolsets: Vec<Arc<Toolset>>,
     pub keys: HashMap<KeyDigest, Principal>,
     by_name: HashMap<Arc<str>, usize>,
     /// By the name and then the value of a tenant's first claim.

@@ -1,31 +1,36 @@
 //! One server: its connections, its filters, its lists and how it is doing.
 
 use std::fmt;
+use std::num::NonZero;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use http::HeaderMap;
+use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use toolbus::toolkit::Outbound;
 use toolbus::{
-    BoxFuture, Breaker, Concurrency, Error, ErrorKind, Handler, Limits, Next, Payload, Principal, Request, Result,
-    Retry,
+    BoxFuture, Concurrency, Error, ErrorKind, Handler, Limits, Next, Payload, Principal, Request, Result, Retry,
 };
 
+use super::breakers::Breakers;
 use super::pool::Pool;
 use super::status::State;
-use crate::catalog::Listing;
+use crate::catalog::{Listing, digest};
 use crate::config::{BackendConfig, Listed};
 
 /// The gateway has no route for this extension's methods, so no upstream may be told to use it.
 const TASKS: &str = "io.modelcontextprotocol/tasks";
 
+/// How many of the latest open questions keep a retired server running.
+const QUESTIONS: NonZero<usize> = NonZero::new(4096).expect("it is not 0");
+
 pub(crate) struct Backend {
     pub config: Arc<BackendConfig>,
-    pub breaker: Arc<Breaker>,
+    pub breakers: Arc<Breakers>,
     pub concurrency: Arc<Concurrency>,
     pub(super) role: Mutex<Role>,
     pub(super) pool: Result<Arc<Pool>>,
@@ -37,8 +42,8 @@ pub(crate) struct Backend {
     upstream: Arc<str>,
     /// Without and with retries.
     chains: Result<[Next; 2]>,
-    /// How many calls wait for their caller's answer, and when the last of those expires.
-    questions: Mutex<(usize, Instant)>,
+    /// When each call that waits for its caller's answer expires, by a digest of its state.
+    questions: Mutex<LruCache<u64, Instant>>,
 }
 
 /// What a reload may change about a server that keeps running.
@@ -72,7 +77,7 @@ impl Backend {
     ) -> Self {
         let pool = config.target.as_ref().map_err(Error::clone);
         let pool = pool.map(|target| Arc::new(Pool::new(upstream, config.clone(), target, limits)));
-        let breaker = Arc::new(Breaker::new(config.breaker_failures, config.breaker_cooldown));
+        let breakers = Arc::new(Breakers::new(config.breaker_failures, config.breaker_cooldown));
         let share = if config.is_one_tenants { 100 } else { limits.tenant_share };
         let concurrency = Arc::new(Concurrency::shared_by_tenants(config.max_concurrent, share));
         // From the inside out.
@@ -84,7 +89,7 @@ impl Backend {
                 // One timeout covers all attempts, and a timeout is not tried again.
                 .behind(Arc::new(config.timeout))
                 // Outside the retries, so that a refusal is quick and a call counts once.
-                .behind(breaker.clone())
+                .behind(breakers.clone())
                 .behind(concurrency.clone())
         };
         Self {
@@ -93,10 +98,10 @@ impl Backend {
             role: Mutex::new(role),
             listing: ArcSwapOption::empty(),
             patient_until: Instant::now(),
-            questions: Mutex::new((0, Instant::now())),
+            questions: Mutex::new(LruCache::sparse(QUESTIONS)),
             upstream: upstream.clone(),
             config,
-            breaker,
+            breakers,
             concurrency,
             pool,
             changed,
@@ -107,29 +112,37 @@ impl Backend {
         self.state.lock().is_up()
     }
 
+    /// Where the lists are the caller's or the tenant's own, their last reading decides.
+    pub(super) fn is_up_for(&self, caller: Option<&Principal>) -> bool {
+        match &self.pool {
+            Ok(pool) if self.config.listed != Listed::Always => {
+                pool.existing_lister(caller).is_none_or(|own| own.is_up())
+            }
+            _ => self.is_up(),
+        }
+    }
+
     pub(super) fn is_awaited(&self) -> bool {
         *self.state.lock() == State::Starting && Instant::now() < self.patient_until
     }
 
-    /// The lists for this caller. Where they are the caller's or the tenant's own, they are read
-    /// if they are out of date.
-    pub(super) async fn listing_for(&self, caller: Option<&Principal>) -> Option<Arc<Listing>> {
-        if self.config.listed == Listed::Always {
-            return self.listing.load_full();
-        }
-        let complain = |error: &Error| tracing::warn!("{self} lists nothing for a caller: {}", one_line(error));
-        let lease = self.pool.as_ref().ok()?.lister(caller).inspect_err(complain).ok()?;
-        let reader = caller.filter(|_| self.config.listed == Listed::ByCaller);
-        let _ = Box::pin(lease.0.refresh(reader)).await.inspect_err(complain);
-        lease.0.listing.borrow().clone()
+    /// Reads the caller's or the tenant's own lists if they are out of date, and says whether it is up.
+    pub(super) async fn refresh_for(&self, caller: Option<&Principal>) -> bool {
+        let complain = |error: &Error| tracing::warn!("{self} cannot list for a caller: {}", one_line(error));
+        let Some(lease) = self.pool.as_ref().ok().and_then(|pool| pool.lister(caller).inspect_err(complain).ok())
+        else {
+            return false;
+        };
+        let _ = lease.0.refresh(caller.filter(|_| self.config.listed == Listed::ByCaller)).await.inspect_err(complain);
+        lease.0.is_up()
     }
 
     /// The lists for this caller, without asking the server.
     pub(super) fn kept_for(&self, caller: Option<&Principal>) -> Option<Arc<Listing>> {
-        self.listing.load_full().or_else(|| self.pool.as_ref().ok()?.kept(caller))
+        self.listing.load_full().or_else(|| self.pool.as_ref().ok()?.existing_lister(caller)?.listing.borrow().clone())
     }
 
-    /// Waits until [`Backend::listing_for`] may give other lists than those that were `seen`.
+    /// Waits until [`Backend::refresh_for`] may bring other lists than those that were `seen`.
     pub(super) async fn outdated(&self, caller: Option<&Principal>, seen: &Weak<Listing>) {
         match self.pool.as_ref().ok().and_then(|pool| pool.lister(caller).ok()) {
             Some(lease) => lease.0.outdated(seen).await,
@@ -137,19 +150,16 @@ impl Backend {
         }
     }
 
-    pub fn note_question(&self, lifetime: Duration) {
-        let mut questions = self.questions.lock();
-        *questions = (questions.0 + 1, Instant::now() + lifetime);
+    pub fn note_question(&self, state: &str, lifetime: Duration) {
+        self.questions.lock().put(digest(state), Instant::now() + lifetime);
     }
 
-    pub fn note_answer(&self) {
-        let mut questions = self.questions.lock();
-        questions.0 = questions.0.saturating_sub(1);
+    pub fn note_answer(&self, state: &str) {
+        self.questions.lock().pop(&digest(state));
     }
 
     pub(super) fn awaits_answers(&self) -> bool {
-        let (count, until) = *self.questions.lock();
-        count > 0 && Instant::now() < until
+        self.questions.lock().peek_mru().is_some_and(|(_, expiry)| Instant::now() < *expiry)
     }
 
     /// Sends a caller's request, with only what the config allows of its baggage and headers.

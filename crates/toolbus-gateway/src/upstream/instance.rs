@@ -1,12 +1,13 @@
 //! One caller's or tenant's own connection to a server, with its lists where they differ.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use toolbus::toolkit::{Catalog, Connection, Place};
 use toolbus::types::DiscoverResult;
 use toolbus::{Error, ErrorKind, Method, Next, Payload, Principal, Request, Result, Snapshot};
@@ -16,8 +17,6 @@ use crate::catalog::{LISTS, Listing};
 
 /// How long a request waits for these lists.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// A server that hangs must not slow down each of this caller's requests to the others.
-const PAUSE: Duration = Duration::from_secs(60);
 /// How often a subscription tries a server that has never answered.
 const RETRY: Duration = Duration::from_secs(10);
 
@@ -30,21 +29,42 @@ pub(super) struct Instance {
     pub lists: Catalog,
     pub description: OnceCell<DiscoverResult>,
     pub listing: watch::Sender<Option<Arc<Listing>>>,
-    pub paused_until: Mutex<Instant>,
-    pub _place: Place,
+    /// Whether a reading has outlasted [`PATIENCE`], and goes on in the background.
+    pub is_stalled: AtomicBool,
+    pub has_failed: AtomicBool,
+    pub _place: Option<Place>,
 }
 
 impl Instance {
-    /// Brings `listing` up to date. A list that cannot be read stays as it was.
-    pub async fn refresh(&self, caller: Option<&Principal>) -> Result<()> {
-        if Instant::now() < *self.paused_until.lock() {
+    pub fn is_up(&self) -> bool {
+        !self.has_failed.load(Relaxed) && !self.is_stalled.load(Relaxed)
+    }
+
+    /// Brings `listing` up to date. A list that cannot be read stays as it was. An error is returned
+    /// only when it is news.
+    pub async fn refresh(self: &Arc<Self>, caller: Option<&Principal>) -> Result<()> {
+        // A server that hangs must not slow down each of this caller's requests to the others.
+        if self.is_stalled.load(Relaxed) {
             return Ok(());
         }
-        let caller = caller.cloned().into_iter().fold(Snapshot::default(), Snapshot::with_principal);
-        tokio::time::timeout(PATIENCE, self.read(&caller)).await.unwrap_or_else(|_| {
-            *self.paused_until.lock() = Instant::now() + PAUSE;
-            Err(Error::new(ErrorKind::Timeout, format!("no answer came within {PATIENCE:?}")))
-        })
+        let (own, caller) =
+            (self.clone(), caller.cloned().into_iter().fold(Snapshot::default(), Snapshot::with_principal));
+        let mut reading = Box::pin(async move {
+            let outcome = own.read(&caller).await;
+            if own.has_failed.swap(outcome.is_err(), Relaxed) { Ok(()) } else { outcome }
+        });
+        if let Ok(outcome) = tokio::time::timeout(PATIENCE, &mut reading).await {
+            return outcome;
+        }
+        if !self.is_stalled.swap(true, Relaxed) {
+            let own = self.clone();
+            // The server's `connect_timeout` and `timeout` end this.
+            tokio::spawn(async move {
+                let _ = reading.await;
+                own.is_stalled.store(false, Relaxed);
+            });
+        }
+        Err(Error::new(ErrorKind::Timeout, format!("no answer has come within {PATIENCE:?}")))
     }
 
     async fn read(&self, caller: &Snapshot) -> Result<()> {
@@ -55,7 +75,7 @@ impl Instance {
             Ok::<_, Error>(server)
         };
         let server = self.description.get_or_try_init(discover).await?;
-        join_all(self.offered().iter().map(|list| self.lists.recent(list, caller))).await;
+        let outcomes = join_all(self.offered().iter().map(|list| self.lists.recent(list, caller))).await;
         self.listing.send_if_modified(|listing| {
             let lists = LISTS.map(|list| self.lists.kept(&list, caller));
             let address = |list: &Option<Arc<_>>| list.as_ref().map(Arc::as_ptr);
@@ -66,7 +86,7 @@ impl Instance {
             }
             !is_same
         });
-        Ok(())
+        outcomes.into_iter().filter_map(Result::err).find(|error| error.remote_code().is_none()).map_or(Ok(()), Err)
     }
 
     fn offered(&self) -> Vec<Method> {
@@ -77,10 +97,10 @@ impl Instance {
 
     /// Waits until a refresh is due, or another request's has brought other lists than those `seen`.
     pub async fn outdated(&self, seen: &Weak<Listing>) {
-        let (mut listing, paused_until) = (self.listing.subscribe(), *self.paused_until.lock());
+        let mut listing = self.listing.subscribe();
         let due = async {
-            sleep_until(paused_until.max(Instant::now() + REST)).await;
-            match self.description.initialized() {
+            sleep(REST).await;
+            match self.description.initialized() && !self.is_stalled.load(Relaxed) {
                 true => self.lists.outdated(&self.offered()).await,
                 false => sleep(RETRY).await,
             }

@@ -1,6 +1,7 @@
 //! An upstream: its variants, their replicas, and what they offer under the config's names.
 
 mod backend;
+mod breakers;
 mod fleet;
 mod instance;
 mod pool;

@@ -9,13 +9,12 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use toolbus::client::{Client, ClientBuilder};
-use toolbus::toolkit::{Catalog, Connection, Quota};
+use toolbus::toolkit::{Catalog, Connection, Place, Quota};
 use toolbus::transport::Transport;
 use toolbus::{BoxFuture, Handler, Limits, Next, Payload, Principal, Request, Result};
 use tracing::{Instrument, Span};
 
 use super::instance::Instance;
-use crate::catalog::Listing;
 use crate::config::{BackendConfig, Isolation, Listed, OnBehalf, Target};
 
 pub(super) struct Pool {
@@ -116,14 +115,18 @@ impl Pool {
         self.lease(self.list_owner(caller), caller)
     }
 
-    pub fn kept(&self, caller: Option<&Principal>) -> Option<Arc<Listing>> {
-        self.instances.lock().get(&self.list_owner(caller))?.listing.borrow().clone()
+    pub fn existing_lister(&self, caller: Option<&Principal>) -> Option<Arc<Instance>> {
+        self.instances.lock().get(&self.list_owner(caller)).cloned()
     }
 
     fn lease(&self, owner: Owner, caller: Option<&Principal>) -> Result<Lease> {
         let instance = match self.instances.lock().entry(owner) {
             Entry::Occupied(own) => own.get().clone(),
-            Entry::Vacant(free) => free.insert(Arc::new(self.instance(caller)?)).clone(),
+            Entry::Vacant(free) => {
+                let place =
+                    (*free.key() != Owner::Everyone).then(|| self.quota.take(caller.and_then(Principal::tenant)));
+                free.insert(Arc::new(self.instance(place.transpose()?))).clone()
+            }
         };
         if let Some(caller) = caller.filter(|_| self.on_behalf.is_some()) {
             // A long stream still carries the token that it was opened with.
@@ -136,17 +139,16 @@ impl Pool {
         Ok(Lease(instance))
     }
 
-    fn instance(&self, caller: Option<&Principal>) -> Result<Instance> {
-        let _place = self.quota.take(caller.and_then(Principal::tenant))?;
+    fn instance(&self, _place: Option<Place>) -> Instance {
         let latest = Arc::new(Mutex::new(None::<Principal>));
         let caller = latest.clone();
         let token = Arc::new(move || Some(caller.lock().as_ref()?.token()?.to_owned()));
         let transport = self.on_behalf.as_ref().map_or(self.transport.clone(), |make| make(token));
         let connection = Arc::new(self.span.in_scope(|| connect(&self.builder, &transport, self.config.isolation)));
         let server = Next::new(connection.clone()).behind(Arc::new(self.config.timeout));
-        let (lists, (description, listing)) = (self.catalog(&server), Default::default());
-        let [used, paused_until] = [Instant::now(); 2].map(Mutex::new);
-        Ok(Instance { connection, used, latest, server, lists, description, listing, paused_until, _place })
+        let (lists, (description, listing, is_stalled, has_failed)) = (self.catalog(&server), Default::default());
+        let used = Mutex::new(Instant::now());
+        Instance { connection, used, latest, server, lists, description, listing, is_stalled, has_failed, _place }
     }
 
     pub fn catalog(&self, server: &Next) -> Catalog {

@@ -50,7 +50,7 @@ fn report(backend: &Backend, state: State) {
     }
     let is_up = state.is_up();
     if matches!(std::mem::replace(&mut *backend.state.lock(), state), State::Down(_)) && is_up {
-        backend.breaker.reset();
+        backend.breakers.reset();
     }
     backend.changed.send_replace(());
 }

@@ -34,7 +34,7 @@ impl Variant {
         let mut ranked: Vec<_> = self.replicas.iter().collect();
         ranked.sort_by_cached_key(|replica| {
             let luck = if spreads { fastrand::u64(..) } else { draw(caller, &[&replica.config.id.to_be_bytes()]) };
-            Reverse((replica.is_up() && !replica.breaker.is_open(), luck))
+            Reverse((replica.is_up_for(caller) && !replica.breakers.is_open(caller), luck))
         });
         ranked
     }
@@ -63,6 +63,10 @@ impl Variant {
         self.replicas.iter().any(|replica| replica.is_up())
     }
 
+    pub fn is_up_for(&self, caller: Option<&Principal>) -> bool {
+        self.replicas.iter().any(|replica| replica.is_up_for(caller))
+    }
+
     /// Whether its lists are the same for every caller.
     pub fn is_common(&self) -> bool {
         self.replicas[0].config.listed == Listed::Always
@@ -79,27 +83,28 @@ impl Variant {
         }
     }
 
-    /// The lists of the first replica that is up, or else the last that were read.
+    /// The first replica that is up and has lists, or else the first that has any.
+    fn lister(&self, caller: Option<&Principal>) -> Option<(&Replica, Arc<Listing>)> {
+        let up = self.replicas.iter().filter(|replica| self.replicas.len() > 1 && replica.is_up_for(caller));
+        up.chain(&self.replicas).find_map(|replica| Some((replica, replica.kept_for(caller)?)))
+    }
+
+    /// The lists as they were last read.
     pub fn kept(&self, caller: Option<&Principal>) -> Option<Arc<Listing>> {
-        let up = self.replicas.iter().filter(|replica| replica.is_up());
-        up.chain(&self.replicas).find_map(|replica| replica.kept_for(caller))
+        Some(self.lister(caller)?.1)
     }
 
     pub(super) async fn listing(&self, caller: Option<&Principal>) -> Option<Arc<Listing>> {
-        if self.is_common() {
-            return self.kept(caller);
-        }
-        for replica in &self.replicas {
-            if let Some(listing) = replica.listing_for(caller).await {
-                return Some(listing);
+        for replica in if self.is_common() { &[][..] } else { &self.replicas } {
+            if Box::pin(replica.refresh_for(caller)).await {
+                break;
             }
         }
-        None
+        self.kept(caller)
     }
 
     /// Waits until lists that are the caller's or the tenant's own may differ from those that were `seen`.
     pub async fn outdated(&self, caller: Option<&Principal>, seen: &Weak<Listing>) {
-        let listing = self.replicas.iter().find(|replica| replica.kept_for(caller).is_some());
-        listing.unwrap_or(&self.replicas[0]).outdated(caller, seen).await;
+        self.lister(caller).map_or(&self.replicas[0], |(replica, _)| replica).outdated(caller, seen).await;
     }
 }

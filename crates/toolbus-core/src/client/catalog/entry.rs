@@ -156,6 +156,7 @@ impl Entry {
                 Contract::new(&input_schema, None).unwrap_or(unchecked)
             }
         };
+        self.contract.shrink();
         Ok(())
     }
 }

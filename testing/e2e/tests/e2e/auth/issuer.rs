@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::response::{IntoResponse, Response};
-use http::{StatusCode, Uri};
+use http::{HeaderMap, StatusCode, Uri};
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use parking_lot::{Mutex, MutexGuard};
@@ -26,6 +26,8 @@ pub struct State {
     seen: Vec<String>,
     /// Each code or refresh token is good once.
     unused: HashMap<String, String>,
+    /// The headers and the form of the last token request.
+    pub last_request: (HeaderMap, HashMap<String, String>),
     pub issued: Vec<String>,
     pub is_down: bool,
     pub opaque: HashMap<String, Value>,
@@ -40,7 +42,9 @@ impl Issuer {
     pub async fn start() -> Self {
         let state = Arc::new(Mutex::new(State::default()));
         let shared = state.clone();
-        let handler = move |uri: Uri, body: String| std::future::ready(shared.lock().answer(&uri, &body));
+        let handler = move |uri: Uri, headers: HeaderMap, body: String| {
+            std::future::ready(shared.lock().answer(&uri, headers, &body))
+        };
         let url = serve_app(axum::Router::new().fallback(handler)).await;
         state.lock().url = url.clone();
         state.lock().add_key();
@@ -78,7 +82,7 @@ impl State {
         jsonwebtoken::encode(&header, &claims, self.keys.last().unwrap()).unwrap()
     }
 
-    fn answer(&mut self, uri: &Uri, body: &str) -> Response {
+    fn answer(&mut self, uri: &Uri, headers: HeaderMap, body: &str) -> Response {
         let form: HashMap<_, _> =
             url::form_urlencoded::parse(uri.query().unwrap_or(body).as_bytes()).into_owned().collect();
         let field = |name: &str| form.get(name).cloned().unwrap_or_default();
@@ -111,6 +115,7 @@ impl State {
                 return axum::response::Redirect::to(&back).into_response();
             }
             "/token" => {
+                self.last_request = (headers, form.clone());
                 let (subject, scope) = match &*field("grant_type") {
                     "client_credentials" => (json!("service"), Some(field("scope"))),
                     "authorization_code" => (json!("ada"), self.unused.remove(&field("code"))),

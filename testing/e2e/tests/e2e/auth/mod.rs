@@ -5,6 +5,7 @@ mod gateway;
 pub mod issuer;
 mod real_provider;
 mod server;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -47,7 +48,7 @@ async fn guarded_by(auth: impl FnOnce(&str) -> Arc<dyn Authenticator>) -> String
     url
 }
 
-async fn guarded(settings: impl FnOnce(ResourceServer) -> ResourceServer) -> String {
+pub async fn guarded(settings: impl FnOnce(ResourceServer) -> ResourceServer) -> String {
     guarded_by(|url| settings(ResourceServer::new(url)).build().unwrap()).await
 }
 

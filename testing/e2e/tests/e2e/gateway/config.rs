@@ -45,7 +45,7 @@ fn a_fault_shows_the_file_the_line_and_the_fix() {
         ("{\"mcpServers\": {\"a\": {\"comand\": \"x\"}}}", "1:33", "did you mean `command`?"),
         ("[]", "1:1", "the file must be a table"),
         ("{\"other\": {}}", "1:1", "no `mcpServers`"),
-        ("{\"mcpServers\": {\n\"a\": {\"command\": [] }}}", "2:18", "`mcpServers.a.command` must be a string"),
+        ("{\"mcpServers\": {\n\"a\": {\"command\": [] }}}", "2:18", "`mcpServers.a.command` must be a program"),
         ("{\"mcpServers\": {\"a\": null,\n\"a\": null}}", "2:1", "twice"),
         ("{\n\"mcpServers\": ]", "2:15", "not valid JSON"),
     ] {

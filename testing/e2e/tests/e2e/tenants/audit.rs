@@ -60,21 +60,18 @@ async fn arguments_appear_when_asked_for_without_their_secrets() {
     let (_dir, path) = file("audit.jsonl", "");
     let rig = gateway(&format!("audit = {{ file = {path:?}, arguments = true, redact = [\"IBAN*\"] }}")).await;
     for arguments in [
-        json!({ "to": [{ "iban_code": "x", "city": "Oslo" }], "Api-Key": { "a": 1 } }),
+        json!({ "to": [{ "iban_code": "x", "city": "Oslo" }], "Api-Key": { "a": 1 }, "login": "{\"passwd\": 1}" }),
         json!({ "a": "x".repeat(20_000) }),
     ] {
         raw_call(&rig, "", "any", arguments).send().await;
     }
     rig.gateway.stop().await;
-    let redacted = json!({ "to": [{ "iban_code": "[redacted]", "city": "Oslo" }], "Api-Key": "[redacted]" });
+    let redacted = json!({ "to": [{ "iban_code": "[redacted]", "city": "Oslo" }], "Api-Key": "[redacted]", "login": "{\"passwd\":\"[redacted]\"}" });
     assert_eq!(
         Vec::from_iter(records(&path).iter().map(|record| record["arguments"].clone())),
         [redacted, json!("[20008 bytes]")]
     );
-    says(
-        Gateway::start(parse(&format!("audit.file = \"{path}/below\"")).unwrap()).err().unwrap(),
-        &["cannot open the audit log"],
-    );
+    says(Gateway::start(parse("audit.file = \".\"").unwrap()).err().unwrap(), &["cannot open the audit log"]);
 }
 
 #[tokio::test]

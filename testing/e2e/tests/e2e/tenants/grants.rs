@@ -145,3 +145,39 @@ async fn one_tenant_cannot_use_anothers_state() {
     says(answer(&rig, "globex", &retry).await, &["not issued for this request and caller"]);
     says(answer(&rig, "acme", &retry).await, &["paid 1"]);
 }
+
+#[tokio::test]
+async fn a_tenants_refused_token_is_not_replaced_by_the_common_one() {
+    let issuer = Issuer::start().await;
+    let upstream = crate::auth::guarded(|auth| auth.issuer(&issuer.url)).await;
+    let grant = format!(
+        "auth = {{ grant = \"client_credentials\", issuer = {:?}, client_id = \"gateway\", client_secret = \"secret\" }}\n",
+        issuer.url
+    );
+    let own = "upstreams.up.headers.authorization = \"Bearer revoked\"\n";
+    let rig =
+        gateway(&(by_url("up", &upstream) + &grant + &tenant("plain", &["*"]) + &tenant("acme", &["*"]) + own)).await;
+    assert_eq!(call(&*as_tenant(&rig, "plain", MODERN).await, "up__whoami", json!({})).await, "service");
+    says(
+        as_tenant(&rig, "acme", MODERN).await.call_tool("up__whoami", ()).await.unwrap_err(),
+        &["upstream `up` is not up"],
+    );
+}
+
+#[tokio::test]
+async fn a_tenants_own_server_may_start_slowly_and_an_unset_key_holds_up_no_other() {
+    let (dir, _) = file("unused", "");
+    let slow = format!("while ! test -e {}/go; do sleep 0.05; done; exec \"$0\"", dir.path().display());
+    let config = by_stdio("up", MODERN) + "[toolsets]\nall = [\"*\"]\n[tenants.acme]\ntoolsets = [\"all\"]\n";
+    let own = format!(
+        "keys = [\"${{UNSET}}\", {:?}]\nupstreams.up = {{ args = {}, max_instances = 1 }}",
+        key("acme"),
+        json!(["-c", slow, UPSTREAM])
+    );
+    let rig = gateway(&(config + &own)).await;
+    let acme = as_tenant(&rig, "acme", MODERN).await;
+    says(acme.call_tool("up__whoami", ()).await.unwrap_err(), &["upstream `up` is not up"]);
+    std::fs::write(dir.path().join("go"), "").unwrap();
+    eventually(async || acme.call_tool("up__whoami", ()).await.is_ok()).await;
+    assert!(acme.read_resource("sample://own").await.is_ok());
+}

@@ -6,7 +6,12 @@ use super::*;
 async fn refusal(rig: &Rig, who: (&str, &str), tool: &str) -> Option<Error> {
     let memory = Memory::new(rig.gateway.endpoint()).principal(member(who.0, who.1));
     let client = client(MODERN).retry(toolbus::Retry::new(0)).connect(memory).await.unwrap();
-    client.call_tool(tool, ()).await.err().inspect(|error| assert_eq!(error.kind(), ErrorKind::Overloaded, "{error}"))
+    let arguments = if tool == "up__hold" { json!({ "id": 2 }) } else { json!({}) };
+    client
+        .call_tool(tool, arguments)
+        .await
+        .err()
+        .inspect(|error| assert_eq!(error.kind(), ErrorKind::Overloaded, "{error}"))
 }
 
 #[tokio::test]
@@ -74,6 +79,7 @@ async fn calls_at_once_are_bounded_and_given_back() {
         let held = tokio::spawn(ann.call_tool("up__hold", json!({ "id": 1 })).into_future());
         call(&other, "up__journal", json!({ "until": "holding 1" })).await;
         says(refusal(&rig, ("acme", second), "up__hold").await.unwrap(), &[expected]);
+        call(&other, "up__write", json!({ "entry": "release 2" })).await;
         held.abort();
         eventually(async || refusal(&rig, ("acme", second), "up__hold").await.is_none()).await;
     }
@@ -95,4 +101,16 @@ async fn a_tenant_that_floods_starves_no_other() {
     for tool in ["up__whoami", "local__whoami"].repeat(10) {
         call(&quiet, tool, json!({})).await;
     }
+}
+
+#[tokio::test]
+async fn one_tenants_crashes_and_refusals_cost_no_other() {
+    let shared = "[tools.\"up/whoami\"]\nrate = \"1/h\"\nper = \"gateway\"\n[[rules]]\neffect = \"deny\"\ntenants = [\"rough\"]\ntools = [\"up/whoami\"]";
+    let config = by_stdio("up", MODERN) + "breaker_failures = 1\nbreaker_cooldown = \"1h\"\n";
+    let rig = gateway(&(config + &tenant("rough", &["*"]) + &tenant("calm", &["*"]) + shared)).await;
+    let rough = rig.connect_as(member("rough", "ann")).await;
+    says(refused(&rough, "up__whoami", json!({})).await, &["policy"]);
+    rough.call_tool("up__crash", json!({ "words": "" })).await.unwrap_err();
+    says(refusal(&rig, ("rough", "ann"), "up__journal").await.unwrap(), &["paused"]);
+    assert!(refusal(&rig, ("calm", "ann"), "up__whoami").await.is_none());
 }

@@ -38,6 +38,7 @@ async fn a_changed_tool_is_withheld_with_a_diff_until_it_is_pinned_again() {
     says(printed, &diff);
     assert!(!succeeded && lock() == first);
 
+    says(toolbus(dir.path(), &["pin", "--only", "pinned/pinned__refund"]).await.1, &["fits no tool"]);
     assert!(toolbus(dir.path(), &["pin", "--only", "pinned/refund"]).await.0);
     eventually(async || tool_names(&client).await.contains(&"pinned__refund".into())).await;
     assert!(!tool_names(&client).await.contains(&"pinned__added".into()));

@@ -58,7 +58,8 @@ async fn g13_a_deny_or_an_error_wins_and_a_condition_on_arguments_hides_nothing(
     let other = rig.connect_as(member("globex", "ann")).await;
     assert_eq!(call(other.confirm(), "up__pay", json!({ "id": 13 })).await, "paid 13");
 
-    says(refused(&ann, "up__journal", json!({})).await, &["policy"]);
+    says(refused(&ann, "up__journal", json!({})).await, &["policy cannot be applied"]);
+    says(logged("the rule \"brittle\" cannot be evaluated").concat(), &["no key \"until\""]);
     assert_eq!(call(&ann, "up__journal", json!({ "until": "paid 13" })).await, "paid 99\npaid 100\npaid 13");
 
     let intern = rig.connect_as(member("acme", "intern")).await;
@@ -68,7 +69,7 @@ async fn g13_a_deny_or_an_error_wins_and_a_condition_on_arguments_hides_nothing(
 
 #[tokio::test]
 async fn a_rule_reads_what_the_upstream_would() {
-    let tool = json!({ "name": "pay", "inputSchema": { "type": "object", "properties": { "amount": {} } }, "annotations": { "readOnlyHint": true } });
+    let tool = json!({ "name": "pay", "inputSchema": { "type": "object", "properties": { "amount": {}, "order": { "$ref": "#/$defs/order" } }, "$defs": { "order": { "properties": { "total": {} } } } }, "annotations": { "readOnlyHint": true } });
     let upstream =
         mock(move |seen| if seen.method == "tools/list" { seen.result(json!({ "tools": [tool] })) } else { None })
             .await;
@@ -90,8 +91,12 @@ async fn a_rule_reads_what_the_upstream_would() {
         (r#"{"amount": "500"}"#, "policy"),
         (r#"{"amount": 500, "amount": 1}"#, "twice"),
         (r#"{"Amount": 500}"#, "only in case"),
+        (r#"{"order": {"Total": 500}}"#, "only in case"),
     ] {
         says(send("up__pay", arguments).await, &[expected, "isError"]);
+    }
+    for second in [r#""Name": "other""#, r#""argumentſ": {"amount": 500}"#, r#""_Meta": {}"#] {
+        says(send("up__pay", &format!("{{}}, {second}")).await, &["spell it"]);
     }
     says(send("shady__pay", "{}").await, &["policy"]);
     assert_eq!(upstream.seen("tools/call").len(), 0);
@@ -176,4 +181,28 @@ async fn explain_gives_the_reason_and_calls_nothing() {
         says(printed, expected);
     }
     assert_eq!(call(&served.connect(MODERN).await, "journal", json!({})).await, "");
+}
+
+#[tokio::test]
+async fn a_misspelling_that_would_let_a_call_through_does_not_go_unnoticed() {
+    let served = serve(sample("sample")).await;
+    let rest =
+        "[[rules]]\neffect = \"deny\"\ntools = [\"typos/crush\"]\n[tools.\"typos/region\"]\nfixed.regoin = \"eu\"";
+    let rig = gateway(&(by_url("typos", &served.url) + &tenant("acme", &["*", "!typos/typos__env"]) + rest)).await;
+    says(
+        refused(&*as_tenant(&rig, "acme", MODERN).await, "typos__region", json!({ "region": "us" })).await,
+        &["withheld"],
+    );
+    eventually(async || logged("upstream `typos`: ").len() == 3).await;
+    says(
+        logged("upstream `typos`: ").concat(),
+        &["did you mean \"region\"", "\"!typos/typos__env\" in the toolset", "\"typos/crush\" in the rule"],
+    );
+    for (config, fault) in [
+        ("[[rules]]\neffect = \"deny\"\ntools = [\"!*/echo\"]", "only excludes"),
+        ("[toolsets]\nsafe = [\"!*/echo\"]", "only excludes"),
+        ("[tenants.a]\nkeys = [\"$ACME_PRODUCTION_KEY\"]", "write ${NAME}"),
+    ] {
+        says(parse(config).err().unwrap(), &[fault]);
+    }
 }

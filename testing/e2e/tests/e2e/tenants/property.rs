@@ -34,7 +34,11 @@ impl Model {
             let (sign, scheme) = (if rng.u8(..4) == 0 { "!" } else { "" }, if kind == 2 { "*://" } else { "" });
             format!("{sign}{upstream}/{scheme}{name}")
         };
-        let toolset = |rng: &mut Rng| [0, 1, 2].map(|kind| (0..rng.u8(..4)).map(|_| pattern(rng, kind)).collect());
+        let list = |rng: &mut Rng, kind| {
+            let patterns: Vec<_> = (0..rng.u8(..4)).map(|_| pattern(rng, kind)).collect();
+            if patterns.iter().all(|pattern| pattern.starts_with('!')) { Vec::new() } else { patterns }
+        };
+        let toolset = |rng: &mut Rng| [0, 1, 2].map(|kind| list(rng, kind));
         Self((0..rng.u8(..3)).map(|_| toolset(rng)).collect())
     }
 

@@ -151,17 +151,22 @@ async fn each_way_of_saving_is_noticed_and_a_bad_file_changes_nothing() {
 }
 
 #[tokio::test]
-async fn sighup_reloads_and_reopens_the_audit_log() {
+async fn sighup_reloads_and_a_rotated_audit_log_is_opened_anew_even_with_a_bad_config() {
     let (dir, path) = file("toolbus.toml", "audit.file = \"audit.jsonl\"\n");
     let running = run_gateway(&path).await;
+    let scrape = Raw::new("GET", &running.url.replace("/mcp", "/metrics"));
+    let shows = async |line: &str| eventually(async || scrape.send().await.text().await.contains(line)).await;
+    assert!(signal("HUP", running.child.id().unwrap()));
+    shows("toolbus_config_reloads_total{outcome=\"ok\"} 1").await;
+    fs::write(&path, "broken").unwrap();
+    shows("toolbus_config_stale 1").await;
     let log = dir.path().join("audit.jsonl");
     fs::rename(&log, dir.path().join("rotated")).unwrap();
-    assert!(signal("HUP", running.child.id().unwrap()));
-    let scrape = Raw::new("GET", &running.url.replace("/mcp", "/metrics"));
-    eventually(async || scrape.send().await.text().await.contains("toolbus_config_reloads_total{outcome=\"ok\"} 1"))
-        .await;
-    Raw::modern(&running.url, "tools/call", json!({ "name": "after" })).send().await;
-    eventually(async || fs::read_to_string(&log).unwrap().contains("after")).await;
+    eventually(async || {
+        Raw::modern(&running.url, "tools/call", json!({ "name": "after" })).send().await;
+        fs::read_to_string(&log).is_ok_and(|text| text.contains("after"))
+    })
+    .await;
 }
 
 #[tokio::test]

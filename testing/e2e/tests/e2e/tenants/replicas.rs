@@ -26,18 +26,19 @@ async fn a_tenth_of_2000_principals_get_the_modern_variant_and_stay_on_it() {
         let memory = Memory::new(rig.gateway.endpoint()).principal(Principal::new(&format!("user-{id}")));
         TestClient::connect(client(ERAS[id as usize % 2]), memory).await.unwrap()
     };
-    for id in 0..2000 {
+    let pay = async |id: u32| {
         let client = connect(id).await;
         assert_eq!(call(client.confirm(), "up__pay", json!({ "id": id })).await, format!("paid {id}"));
         client.close().await;
-    }
+    };
+    futures_util::StreamExt::for_each_concurrent(futures_util::stream::iter(0..2000), 16, pay).await;
     let paid = async |served: &Served| -> Vec<u32> {
         let journal = call(&served.connect(MODERN).await, "journal", json!({})).await;
         journal.lines().map(|line| line["paid ".len()..].parse().unwrap()).collect()
     };
     let (on_old, on_new) = (paid(&old).await, paid(&new).await);
     assert!((140..=260).contains(&on_new.len()) && on_old.len() + on_new.len() == 2000, "{}", on_new.len());
-    println!("{} of 2000 principals are on the variant with the weight 10", on_new.len());
+    println!("{} of 2000 are on the variant with the weight 10", on_new.len());
     says(
         rig.metrics("").await,
         &[&format!("variant=\"next\",method=\"tools/call\",tool=\"up__pay\",tenant=\"\"}} {}", 2 * on_new.len())],

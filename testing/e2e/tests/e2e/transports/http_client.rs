@@ -25,14 +25,14 @@ async fn listen<F: Future<Output: Send> + Send + 'static>(each: impl Fn(TcpStrea
 }
 
 /// Puts TLS in front of a server, and returns the URL and the certificate.
-async fn with_tls(served: &Served, protocol: &str) -> (String, String) {
+pub async fn with_tls(url: &str, protocol: &str) -> (String, String) {
     let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
     let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
     #[allow(deprecated, reason = "ring is the only provider in the build")]
     let mut config =
         ServerConfig::builder().with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key).unwrap();
     config.alpn_protocols = vec![protocol.into()];
-    let (acceptor, address) = (TlsAcceptor::from(Arc::new(config)), served.address());
+    let (acceptor, address) = (TlsAcceptor::from(Arc::new(config)), url.split('/').nth(2).unwrap().to_owned());
     let port = listen(move |socket| {
         let (accepting, address) = (acceptor.accept(socket), address.clone());
         async move { copy_bidirectional(&mut accepting.await?, &mut TcpStream::connect(address).await?).await }
@@ -66,7 +66,7 @@ async fn proxy(url: &str) -> (String, Arc<Mutex<String>>) {
 async fn tls_needs_a_trusted_certificate() {
     let served = serve(sample("sample")).await;
     for protocol in ["http/1.1", "h2"] {
-        let (url, pem) = with_tls(&served, protocol).await;
+        let (url, pem) = with_tls(&served.url, protocol).await;
         says(any_client().connect(Http::new(&url)).await.err().unwrap(), &["certificate", "extra_ca"]);
         for era in ERAS {
             let client =
@@ -80,7 +80,7 @@ async fn tls_needs_a_trusted_certificate() {
 #[tokio::test]
 async fn g12_the_gateway_takes_a_ca_and_a_proxy() {
     let served = serve(sample("sample")).await;
-    let (secure, pem) = with_tls(&served, "h2").await;
+    let (secure, pem) = with_tls(&served.url, "h2").await;
     let (_dir, ca) = file("ca.pem", &pem);
     for (url, start) in [(&secure, "connect localhost:"), (&served.url, "post http://127.0.0.1:")] {
         let (proxy, heads) = proxy(url).await;

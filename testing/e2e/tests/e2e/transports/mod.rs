@@ -1,4 +1,4 @@
-mod http_client;
+pub mod http_client;
 mod http_server;
 mod negotiation;
 mod sessions;
