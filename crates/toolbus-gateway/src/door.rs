@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 use sha2::{Digest, Sha256};
@@ -74,7 +75,7 @@ impl Authenticator for Door {
         };
         Box::pin(async move {
             tokio::select! {
-                Some(()) = async { Some(expiry?.await) } => {}
+                Some(()) = OptionFuture::from(expiry) => {}
                 () = revoked => {}
             }
         })

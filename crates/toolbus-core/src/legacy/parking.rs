@@ -31,8 +31,11 @@ struct Live {
 
 type Ticket = [u8; 16];
 
+/// Dropping it stops the call's timer and frees its place.
+type Parked = (Live, DropGuard, Place);
+
 pub(super) struct Parking {
-    parked: Arc<Mutex<HashMap<Ticket, (Live, DropGuard, Place)>>>,
+    parked: Arc<Mutex<HashMap<Ticket, Parked>>>,
     /// Its key dies with the session, as the calls do.
     sealer: Sealer,
     quota: Quota,

@@ -30,8 +30,14 @@ pub(crate) struct View {
     pages: [OnceLock<Pages>; 2],
 }
 
-/// The views that were used last, by a digest of what they were made from, and their total size.
-pub(crate) struct Views(Mutex<(LruCache<u64, (Arc<View>, usize)>, usize)>);
+/// The views that were used last.
+pub(crate) struct Views(Mutex<Kept>);
+
+struct Kept {
+    /// Each with its size, by a digest of what it was made from.
+    views: LruCache<u64, (Arc<View>, usize)>,
+    bytes: usize,
+}
 
 impl View {
     /// `servers` are the upstreams whose resources the caller may read.
@@ -82,19 +88,19 @@ impl View {
 
 impl Views {
     pub fn new() -> Self {
-        Self(Mutex::new((LruCache::unbounded(), 0)))
+        Self(Mutex::new(Kept { views: LruCache::unbounded(), bytes: 0 }))
     }
 
     pub fn get_or_make(&self, key: u64, make: impl FnOnce() -> View) -> Arc<View> {
-        if let Some((view, _)) = self.0.lock().0.get(&key) {
+        if let Some((view, _)) = self.0.lock().views.get(&key) {
             return view.clone();
         }
         let view = Arc::new(make());
         let size = view.size();
-        let (kept, total) = &mut *self.0.lock();
-        *total = *total + size - kept.put(key, (view.clone(), size)).map_or(0, |(_, replaced)| replaced);
-        while *total > MAX_BYTES && kept.len() > 1 {
-            *total -= kept.pop_lru().map_or(0, |(_, (_, size))| size);
+        let Kept { views, bytes } = &mut *self.0.lock();
+        *bytes = *bytes + size - views.put(key, (view.clone(), size)).map_or(0, |(_, replaced)| replaced);
+        while *bytes > MAX_BYTES && views.len() > 1 {
+            *bytes -= views.pop_lru().map_or(0, |(_, (_, size))| size);
         }
         view
     }
