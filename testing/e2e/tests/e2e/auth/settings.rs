@@ -73,8 +73,8 @@ async fn g12_how_the_gateway_gets_its_own_token() {
     assert_eq!((assertion.alg, assertion.kid.as_deref()), (jsonwebtoken::Algorithm::ES256, Some("k1")));
     assert!(form["scope"] == "write" && headers.contains_key("dpop"));
 
-    // The same provider, under a private name that the config does not have.
-    issuer.state().token_endpoint = Some(issuer.url.replace("127.0.0.1", "localhost") + "/token");
+    // The same provider, at an address that the config does not name. `localhost` would count as named.
+    issuer.state().token_endpoint = Some(issuer.url.replace("127.0.0.1", "0.0.0.0") + "/token");
     says(start("client_secret = \"it\"").await, &["down", "allow_private"]);
     says(start("client_secret = \"it\"\nallow_private = true").await, &["up ("]);
 }
