@@ -83,9 +83,7 @@ fn panic_unless_custom(method: &str) -> String {
 fn s8_every_message_that_we_send_fits_its_schema() {
     let dir = tempfile::tempdir().unwrap();
     let mut others = std::process::Command::new(std::env::current_exe().unwrap());
-    others
-        .args(["--include-ignored", "--skip", "schema::s8", "--skip", "sdk::compiler"])
-        .env(e2e::WIRE_LOG_DIR, dir.path());
+    others.args(["--include-ignored", "--skip", "schema::s8"]).env(e2e::WIRE_LOG_DIR, dir.path());
     let output = others.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
 
