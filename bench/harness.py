@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import socket
+import statistics
 import subprocess
 import sys
 import time
@@ -125,6 +126,15 @@ def cost(server: Running, requests: list[Request], text: str, seconds: int, fold
     if not counts:
         sys.exit(f"some replies were not successes:\n{output}")
     return (server.cpu_seconds() - before) / int(counts[1]) * 1e6
+
+
+def medians(
+    sides: list[tuple[Running, list[Request]]], text: str, options: argparse.Namespace, folder: Path
+) -> list[float]:
+    """The cost of a request on each side. After a warm-up, the sides take turns."""
+    seconds = [1] + [options.seconds] * options.rounds
+    rounds = [[cost(*side, text, length, folder) for side in sides] for length in seconds]
+    return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
 
 
 def prepare(description: str | None, *tools: str) -> argparse.Namespace:

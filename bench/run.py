@@ -8,7 +8,6 @@ import argparse
 import json
 import signal
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import BUILD, OURS, ROOT, TARGET, Running, call, cost, free_port, listening, prepare, request, running
+from harness import BUILD, OURS, ROOT, TARGET, Running, call, free_port, listening, medians, prepare, request, running
 
 PEERS = TARGET / "peers" / "release"
 TEXTS = {"Small call": "hello there", "256 KiB echo": "0123456789abcdef" * 16384}
@@ -46,14 +45,9 @@ def compare(sides: dict[str, tuple[Running, str]], options: argparse.Namespace, 
     print(f"\n| µs of CPU per request | {' | '.join(names)} | {names[-1]} / {names[-2]} |")
     print("|---|" + "--:|" * (len(names) + 1))
     for work, text in TEXTS.items():
-        seconds = [1] + [options.seconds] * options.rounds
-        rounds = [
-            [cost(server, [call(tool, text)], text, length, folder) for server, tool in sides.values()]
-            for length in seconds
-        ]
-        medians = [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
-        cells = " | ".join(f"{median:.1f}" for median in medians)
-        print(f"| {work} | {cells} | {medians[-1] / medians[-2]:.2f} |", flush=True)
+        costs = medians([(server, [call(tool, text)]) for server, tool in sides.values()], text, options, folder)
+        cells = " | ".join(f"{median:.1f}" for median in costs)
+        print(f"| {work} | {cells} | {costs[-1] / costs[-2]:.2f} |", flush=True)
 
 
 def exit_time(folder: Path) -> float:

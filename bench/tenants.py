@@ -7,7 +7,6 @@ It needs Linux, two cores and wrk.
 import json
 import re
 import signal
-import statistics
 import sys
 import tempfile
 import time
@@ -15,7 +14,7 @@ from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from pathlib import Path
 
-from harness import OURS, Request, Running, call, cost, listening, prepare, request
+from harness import OURS, Request, Running, call, listening, medians, prepare, request
 
 TENANTS, UPSTREAMS, TOOLS_EACH = 1000, 100, 100
 TEXT = "hello there"
@@ -44,15 +43,15 @@ def config(tenants: int, upstreams: int, port: int, edition: int = 0) -> str:
     return "".join(parts)
 
 
-def fetch(gateway: Running, path: str, headers: dict[str, str], body: str | None = None) -> str:
+def fetch(gateway: Running, headers: dict[str, str], body: str) -> str:
     with closing(HTTPConnection("127.0.0.1", gateway.port)) as connection:
-        connection.request("POST" if body else "GET", path, body, headers)
+        connection.request("POST", "/mcp", body, headers)
         return connection.getresponse().read().decode()
 
 
 def list_for_all(gateway: Running, edition: int) -> None:
     for tenant in range(TENANTS):
-        tools = json.loads(fetch(gateway, "/mcp", *signed(tenant, request("tools/list", {}))))["result"]["tools"]
+        tools = json.loads(fetch(gateway, *signed(tenant, request("tools/list", {}))))["result"]["tools"]
         if len(tools) != 3 * (TOOLS_EACH - 1) or not has_edition(json.dumps(tools[0]), edition):
             sys.exit(f"tenant {tenant} has the wrong list, of {len(tools)} tools")
 
@@ -66,7 +65,7 @@ def reload_time(gateway: Running, file: Path, text: str, edition: int) -> float:
     file.write_text(text)
     began = time.monotonic()
     gateway.process.send_signal(signal.SIGHUP)
-    while not has_edition(fetch(gateway, "/mcp", *signed(0, request("tools/list", {}))), edition):
+    while not has_edition(fetch(gateway, *signed(0, request("tools/list", {}))), edition):
         time.sleep(0.005)
     return time.monotonic() - began
 
@@ -104,11 +103,9 @@ def main() -> None:
             (wide, [signed(0, one) for one in spread]),
             (many, [signed(tenant, one) for tenant, one in enumerate(spread)]),
         ]
-        seconds = [1] + [options.seconds] * options.rounds
-        rounds = [[cost(*side, TEXT, length, folder) for side in sides] for length in seconds]
-        medians = [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
+        costs = medians(sides, TEXT, options, folder)
         print("\n| µs of CPU per call | One tenant | 1,000 tenants | Ratio |\n|---|--:|--:|--:|")
-        for name, (one, all_) in {"To one tool": medians[:2], "To 1,000 tools in turn": medians[2:]}.items():
+        for name, (one, all_) in {"To one tool": costs[:2], "To 1,000 tools in turn": costs[2:]}.items():
             print(f"| {name} | {one:.1f} | {all_:.1f} | {all_ / one:.2f} |")
         print(f"\nA reload takes at most {max(reloads) * 1000:.0f} ms. Memory peaks at {peak_megabytes(many):.0f} MB.")
 

@@ -10,7 +10,7 @@ mod web;
 
 pub use client::{FileStore, OAuth, TokenStore};
 pub use credentials::Credentials;
-pub use server::ResourceServer;
+pub use server::{ResourceServer, bearer};
 
 use toolbus_core::{Error, ErrorKind};
 

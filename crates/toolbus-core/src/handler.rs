@@ -107,6 +107,14 @@ impl Request {
             .map_err(|error| Error::new(ErrorKind::InvalidParams, format!("bad params for `{}`: {error}", self.method)))
     }
 
+    /// Whether it may be sent again although an earlier attempt may have run.
+    pub fn is_repeatable(&self) -> bool {
+        let only_reads =
+            self.method.is_cacheable() || matches!(self.method, Method::GetPrompt | Method::Complete | Method::Listen);
+        // The state of a round counts once, and the lost attempt may have used it.
+        (self.idempotent || only_reads) && self.params.fields.get("requestState").is_none()
+    }
+
     /// Takes out the `requestState` of a retry.
     pub fn take_state(&mut self) -> Result<Option<String>> {
         let state = self.params.fields.remove("requestState").map(|state| state.decode());

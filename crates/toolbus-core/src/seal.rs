@@ -99,15 +99,15 @@ impl Sealer {
         };
         match opened() {
             Some((expiry, content)) if now() <= expiry => Ok(content),
-            Some(_) => Err(stale("has expired (see `input_timeout`)")),
-            None => Err(stale("was not issued for this request and caller, or the server has restarted")),
+            Some(_) => Err(Self::stale("has expired (see `input_timeout`)")),
+            None => Err(Self::stale("was not issued for this request and caller, or the server has restarted")),
         }
     }
-}
 
-/// Refuses a `requestState`.
-pub(crate) fn stale(why: &str) -> Error {
-    Error::new(ErrorKind::InvalidParams, format!("the `requestState` {why}; make the call again without it"))
+    /// Refuses a `requestState`. `why` goes on from its name, as "was already used" does.
+    pub fn stale(why: &str) -> Error {
+        Error::new(ErrorKind::InvalidParams, format!("the `requestState` {why}; make the call again without it"))
+    }
 }
 
 pub(crate) fn random<const N: usize>() -> [u8; N] {

@@ -103,8 +103,7 @@ impl Caller {
 
     /// The upstreams that may have a tool or prompt of this name, in the order of their claims to it.
     fn candidates<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (usize, &'a Arc<Upstream>)> {
-        let may_have_it = |it: &Upstream| name.starts_with(&it.config.prefix) || it.config.renamed.contains(name);
-        self.generation.upstreams.iter().enumerate().filter(move |(_, upstream)| may_have_it(upstream))
+        self.generation.upstreams.iter().enumerate().filter(move |(_, upstream)| upstream.config.may_have(name))
     }
 
     /// A tool or a prompt. One that is not theirs gives the error of one that does not exist.

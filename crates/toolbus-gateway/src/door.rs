@@ -6,12 +6,13 @@ use futures_util::future::OptionFuture;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 use sha2::{Digest, Sha256};
-use toolbus::auth::Authenticator;
+use toolbus::auth::{Authenticator, bearer};
 use toolbus::toolkit::outcome_name;
 use toolbus::{BoxFuture, Error, ErrorKind, Principal, Result};
 
 use crate::Config;
 use crate::audit::Record;
+use crate::policy::KeyDigest;
 use crate::shared::Shared;
 
 pub(crate) struct Door {
@@ -20,9 +21,8 @@ pub(crate) struct Door {
 }
 
 fn key_holder(config: &Config, headers: &HeaderMap) -> Option<Principal> {
-    let (keys, mut values) = (&config.tenants.as_ref()?.keys, headers.get_all(AUTHORIZATION).into_iter());
-    let (scheme, key) = values.next().filter(|_| values.next().is_none())?.to_str().ok()?.split_once(' ')?;
-    keys.get::<[u8; 32]>(&Sha256::digest(key.trim()).into()).filter(|_| scheme.eq_ignore_ascii_case("bearer")).cloned()
+    let keys = &config.tenants.as_ref()?.keys;
+    keys.get::<KeyDigest>(&Sha256::digest(bearer(headers).ok()?).into()).cloned()
 }
 
 async fn identify(config: &Config, headers: &HeaderMap) -> Result<Option<Principal>> {

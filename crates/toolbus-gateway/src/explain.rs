@@ -41,7 +41,7 @@ pub async fn explain(
             return Err(Error::unknown_name("tenant", name, known));
         }
     }
-    config.upstreams.retain(|upstream| tool.starts_with(&upstream.prefix) || upstream.renamed.contains(tool));
+    config.upstreams.retain(|upstream| upstream.may_have(tool));
     let gateway = Gateway::start_quietly(config)?;
     let (caller, mut steps) = (gateway.shared.caller(principal.as_ref()), Vec::new());
     let snapshot = principal.into_iter().fold(Snapshot::default(), Snapshot::with_principal);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use toolbus::toolkit::Sealer;
-use toolbus::{Error, ErrorKind, Payload, Request, Result};
+use toolbus::{Payload, Request, Result};
 
 use crate::config::BackendId;
 use crate::upstream::{Replica, Upstream, Variant};
@@ -33,17 +33,13 @@ pub(crate) struct Round {
     pub previous: Option<(Stay, String)>,
 }
 
-pub(crate) fn stale(why: &str) -> Error {
-    Error::new(ErrorKind::InvalidParams, format!("the `requestState` {why}; make the call again without it"))
-}
-
 impl Round {
     /// Replaces the caller's state with the upstream's.
     pub fn open(sealer: &Sealer, request: &mut Request) -> Result<Self> {
         let mut previous = None;
         if let Some(token) = request.take_state()? {
             let content = sealer.open(&Sealer::binding(request), &token)?;
-            let stay: Stay = serde_json::from_slice(&content).map_err(|_| stale("is not from a gateway"))?;
+            let stay: Stay = serde_json::from_slice(&content).map_err(|_| Sealer::stale("is not from a gateway"))?;
             stay.state.iter().for_each(|state| request.params.fields.set("requestState", state.as_str()));
             previous = Some((stay, token));
         }

@@ -6,13 +6,14 @@
 use std::sync::Arc;
 
 use serde_json::json;
+use toolbus::toolkit::Sealer;
 use toolbus::{BoxFuture, Error, ErrorKind, Handler, Method, Payload, Principal, Request, Result};
 
 use crate::caller::{Caller, Found, Patience};
 use crate::catalog::Kind;
 use crate::links::{self, Uris};
 use crate::policy::{Judge, Permit, Refusal, check_params};
-use crate::rounds::{self, Round};
+use crate::rounds::Round;
 use crate::shared::Shared;
 use crate::trail::{Failure, Trail};
 use crate::upstream::Upstream;
@@ -142,7 +143,7 @@ async fn forward(
 ) -> Outcome {
     let stay = round.and_then(Round::stay);
     if stay.is_some_and(|stay| stay.upstream != **upstream.name()) {
-        return Err(Refusal::plain(rounds::stale("is from another upstream")).into());
+        return Err(Refusal::plain(Sealer::stale("is from another upstream")).into());
     }
     let began_on = stay.and_then(|stay| upstream.variants.iter().find(|variant| *variant.name == stay.variant));
     let variant = began_on.unwrap_or_else(|| upstream.variant(request.context.principal()));

@@ -121,8 +121,7 @@ impl Helper {
     }
 
     fn admit(self, request: &mut Request) -> Result<Object, Refusal> {
-        let invalid = |error| Refusal::new("the arguments do not fit the tool's schema", error);
-        CONTRACTS[self as usize].admit(request).map_err(invalid)?;
+        CONTRACTS[self as usize].admit(request).map_err(Refusal::misfit)?;
         Ok(request.arguments().and_then(|arguments| arguments.to_object().ok()).unwrap_or_default())
     }
 

@@ -87,7 +87,7 @@ pub mod server {
 /// OAuth and API keys, for clients and servers.
 #[cfg(feature = "auth")]
 pub mod auth {
-    pub use toolbus_auth::{Credentials, FileStore, OAuth, ResourceServer, TokenStore};
+    pub use toolbus_auth::{Credentials, FileStore, OAuth, ResourceServer, TokenStore, bearer};
     pub use toolbus_http::{Auth, Authenticator, Authorizer, Refused};
 }
 

@@ -13,6 +13,7 @@ use toolbus_core::{Error, ErrorKind, Principal, Result};
 use toolbus_http::Authenticator;
 
 use self::verifier::Verifier;
+pub use self::verifier::bearer;
 use crate::Credentials;
 use crate::web::Web;
 
@@ -116,7 +117,6 @@ impl ResourceServer {
             .map_err(|_| fault("the resource must be the endpoint's URL, such as https://mcp.example.com/mcp"))?
             .0;
         // Keys that travel in the clear could be swapped on the way.
-
         let introspection = self.introspection.as_ref().and_then(|(_, url)| url.as_ref());
         if [self.issuer.as_ref(), self.jwks_url.as_ref(), introspection]
             .into_iter()

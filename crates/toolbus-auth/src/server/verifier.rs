@@ -84,7 +84,14 @@ impl Verifier {
     }
 }
 
-fn bearer(headers: &HeaderMap) -> Result<&str> {
+/// The token of a request that has exactly one `Authorization` header, with the scheme `Bearer`.
+///
+/// ```
+/// let headers = http::HeaderMap::from_iter([(http::header::AUTHORIZATION, "bearer abc".parse()?)]);
+/// assert_eq!(toolbus_auth::bearer(&headers)?, "abc");
+/// # Ok::<(), toolbus_core::Error>(())
+/// ```
+pub fn bearer(headers: &HeaderMap) -> Result<&str> {
     let mut values = headers.get_all(AUTHORIZATION).into_iter();
     let value = values.next().filter(|value| values.next().is_none() && value.len() <= MAX_TOKEN);
     let token = value

@@ -47,12 +47,6 @@ fn may_pass(error: &Error) -> bool {
     error.kind() == ErrorKind::Disconnected || (error.kind() == ErrorKind::Limit && error.retry_after().is_some())
 }
 
-fn is_repeatable(request: &Request) -> bool {
-    let only_reads = request.method.is_cacheable() || matches!(request.method, Method::GetPrompt | Method::Complete);
-    // The state of a round counts once, and the lost attempt may have used it.
-    (request.idempotent || only_reads) && request.params.fields.get("requestState").is_none()
-}
-
 impl Filter for Retry {
     fn call(&self, request: Request, next: Next) -> BoxFuture<'_, Result<Payload>> {
         Box::pin(async move {
@@ -60,7 +54,7 @@ impl Filter for Retry {
             for _ in 0..if request.method == Method::Listen { 0 } else { self.retries } {
                 let error = match next.run(request.clone()).await {
                     Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded) => error,
-                    Err(error) if may_pass(&error) && is_repeatable(&request) => error,
+                    Err(error) if may_pass(&error) && request.is_repeatable() => error,
                     outcome => return outcome,
                 };
                 let delay = backoff.after(Duration::ZERO).min(LONGEST_WAIT) + error.retry_after().unwrap_or_default();

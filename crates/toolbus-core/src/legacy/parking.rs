@@ -13,7 +13,7 @@ use toolbus_protocol::{Json, Method, Object, Payload, Revision, meta};
 
 use super::Question;
 use crate::client::Line;
-use crate::seal::{random, stale};
+use crate::seal::random;
 use crate::{Call, Error, Event, Limits, Place, Quota, Request, Result, Sealer, Sink};
 
 /// The most questions that one call may have open at once.
@@ -71,7 +71,7 @@ impl Parking {
     pub async fn resume(&self, retry: &Request, token: &str, answers: &Object) -> Result<Payload> {
         let ticket = self.sealer.open(&Sealer::binding(retry), token)?;
         let parked = Ticket::try_from(ticket).ok().and_then(|ticket| self.parked.lock().remove(&ticket));
-        let (mut live, ..) = parked.ok_or_else(|| stale("was already used, or its call was cancelled"))?;
+        let (mut live, ..) = parked.ok_or_else(|| Sealer::stale("was already used, or its call was cancelled"))?;
         for (key, question) in std::mem::take(&mut live.open) {
             match answers.get(&key) {
                 _ if question.withdrawn.is_cancelled() => {}

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-
 use tokio_util::sync::{CancellationToken, DropGuard};
 use toolbus_protocol::legacy::{InitializeParams, SetLevelParams};
 use toolbus_protocol::types::{ListenParams, LogLevel, SubscriptionFilter};

@@ -49,13 +49,13 @@ pub(crate) struct Hints {
 }
 
 impl Hints {
-    fn new(declared: Option<&Json>, idempotent: Option<bool>) -> Self {
+    fn new(declared: Option<&Json>, idempotent: bool) -> Self {
         let given: ToolAnnotations = declared.and_then(|hints| hints.decode().ok()).unwrap_or_default();
         let read_only = given.read_only_hint == Some(true);
         Self {
             read_only,
             destructive: !read_only && given.destructive_hint != Some(false),
-            idempotent: idempotent.unwrap_or(read_only || given.idempotent_hint == Some(true)),
+            idempotent,
             open_world: given.open_world_hint != Some(false),
         }
     }
@@ -95,7 +95,8 @@ impl Item {
         let access = config.iter().fold(upstream.access.clone(), |access, tool| access.and(&tool.access));
         let mut members = entry.declared.to_object().unwrap_or_default();
         let annotations = members.get("annotations").filter(|_| is_tool && upstream.trust_annotations);
-        let hints = Hints::new(annotations, config.as_ref().and_then(|tool| tool.idempotent));
+        let configured = config.as_ref().and_then(|tool| tool.idempotent);
+        let hints = Hints::new(annotations, configured.unwrap_or(entry.idempotent && upstream.trust_annotations));
         if is_tool || *list == Method::ListPrompts {
             members.set("name", exposed);
         }
@@ -139,16 +140,15 @@ impl Item {
 
     /// Checks and corrects a call's arguments, and adds the fixed ones.
     pub fn admit(&self, request: &mut Request) -> Result<(), Refusal> {
-        let invalid = |error| Refusal::new("the arguments do not fit the tool's schema", error);
         let (Some(tool), Some(public)) = (&self.config, &self.public) else {
-            return self.entry.contract.admit(request).map_err(invalid);
+            return self.entry.contract.admit(request).map_err(Refusal::misfit);
         };
         let wrong = |why: String| {
             Error::new(ErrorKind::InvalidArguments, format!("invalid arguments for {:?}:\n- {why}", self.exposed))
         };
-        public.admit(request).map_err(invalid)?;
+        public.admit(request).map_err(Refusal::misfit)?;
         let arguments = request.arguments().map_or(Ok(Object::new()), Json::to_object);
-        let mut arguments = arguments.map_err(|error| invalid(wrong(error.to_string())))?;
+        let mut arguments = arguments.map_err(|error| Refusal::misfit(wrong(error.to_string())))?;
         if let Some((key, _)) = arguments.iter().find(|(key, _)| tool.concealed().any(|name| fold(name) == fold(key))) {
             let error = wrong(format!("there is no argument {key:?}; leave it out"));
             return Err(Refusal::new("it sends an argument that is fixed or hidden", error));

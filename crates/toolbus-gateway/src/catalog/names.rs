@@ -20,6 +20,6 @@ pub(crate) fn expose(prefix: &str, original: &str, is_taken: impl Fn(&str) -> bo
     if name.len() <= MAX_NAME && (plain == original || !is_taken(&plain)) {
         return name;
     }
-    let digest: String = Sha256::digest(original)[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest = hex::encode(&Sha256::digest(original)[..4]);
     format!("{name:.0$}_{digest}", MAX_NAME - digest.len() - 1)
 }

@@ -50,6 +50,11 @@ impl UpstreamConfig {
             variants,
         }
     }
+
+    /// Whether callers could know one of its tools or prompts by this name.
+    pub fn may_have(&self, exposed: &str) -> bool {
+        exposed.starts_with(&self.prefix) || self.renamed.contains(exposed)
+    }
 }
 
 impl VariantConfig {

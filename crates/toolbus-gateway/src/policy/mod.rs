@@ -30,6 +30,11 @@ impl Refusal {
         Self { reason: reason.into(), error }
     }
 
+    /// For an error that may quote the arguments.
+    pub fn misfit(error: Error) -> Self {
+        Self::new("the arguments do not fit the tool's schema", error)
+    }
+
     /// For an error that is fit for both.
     pub fn plain(error: Error) -> Self {
         Self::new(error.to_string(), error)

@@ -12,7 +12,7 @@ pub(crate) struct Rule {
     /// Its name in quotes, or its place.
     pub name: String,
     pub effect: Effect,
-    /// None stands for all.
+    /// If it is empty, the rule is for all.
     pub tenants: Vec<Glob>,
     pub tools: Option<Patterns>,
     pub when: Option<Condition>,

@@ -75,11 +75,15 @@ impl Backend {
         limits: &Limits,
         changed: watch::Sender<()>,
     ) -> Self {
+        let mut limits = limits.clone();
+        if config.is_one_tenants {
+            limits.tenant_share = 100;
+        }
         let pool = config.target.as_ref().map_err(Error::clone);
-        let pool = pool.map(|target| Arc::new(Pool::new(upstream, config.clone(), target, limits)));
+        let pool = pool.map(|target| Arc::new(Pool::new(upstream, config.clone(), target, limits.clone())));
         let breakers = Arc::new(Breakers::new(config.breaker_failures, config.breaker_cooldown));
-        let share = if config.is_one_tenants { 100 } else { limits.tenant_share };
-        let concurrency = Arc::new(Concurrency::shared_by_tenants(config.max_concurrent, share));
+
+        let concurrency = Arc::new(Concurrency::shared_by_tenants(config.max_concurrent, limits.tenant_share));
         // From the inside out.
         let chain = |pool: &Arc<Pool>, retry: Retry| {
             Next::new(Arc::new(Direct(pool.clone())))

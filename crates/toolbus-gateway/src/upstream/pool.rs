@@ -52,9 +52,7 @@ impl Drop for Lease {
 }
 
 impl Pool {
-    pub fn new(upstream: &str, config: Arc<BackendConfig>, target: &Target, limits: &Limits) -> Self {
-        let mut limits = limits.clone();
-        limits.tenant_share = if config.is_one_tenants { 100 } else { limits.tenant_share };
+    pub fn new(upstream: &str, config: Arc<BackendConfig>, target: &Target, limits: Limits) -> Self {
         let mut builder = Client::builder("toolbus", env!("CARGO_PKG_VERSION"))
             .versions(config.versions)
             .limits(limits.clone())

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
 
 use sha2::{Digest, Sha256};
-use toolbus::{ErrorKind, Method, Payload, Principal, Request, Result};
+use toolbus::{ErrorKind, Payload, Principal, Request, Result};
 
 use super::Replica;
 use crate::catalog::Listing;
@@ -43,15 +43,12 @@ impl Variant {
     pub async fn send(&self, request: Request) -> (Result<Payload>, &Replica) {
         let mut last = &self.replicas[0];
         if self.replicas.len() > 1 {
-            let only_reads = request.method != Method::CallTool;
-            let is_repeatable =
-                (request.idempotent || only_reads) && request.params.fields.get("requestState").is_none();
             let mut ranked = self.ranked(request.context.principal());
             last = ranked.pop().unwrap_or(last);
             for replica in ranked {
                 match Box::pin(replica.send(request.clone(), false)).await {
                     Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded) => {}
-                    Err(error) if error.kind() == ErrorKind::Disconnected && is_repeatable => {}
+                    Err(error) if error.kind() == ErrorKind::Disconnected && request.is_repeatable() => {}
                     outcome => return (outcome, replica),
                 }
             }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use toolbus_protocol::types::{InputRequest, InputRequired};
 use toolbus_protocol::{Json, Object, Payload};
 
-use crate::seal::{Binding, random, stale};
+use crate::seal::{Binding, random};
 use crate::{BoxFuture, Error, ErrorKind, Limits, Request, Result, Sealer};
 
 /// How many used states are remembered. Past this, the oldest can be used again until they expire.
@@ -122,7 +122,7 @@ impl Rounds {
             None => state.offered = answers,
             Some(token) => {
                 state.journal = serde_json::from_slice(&self.sealer.open(&binding, &token)?)
-                    .map_err(|_| stale("is not this server's"))?;
+                    .map_err(|_| Sealer::stale("is not this server's"))?;
                 self.spend(state.journal.id)?;
                 for (key, (_, answer)) in &mut state.journal.questions {
                     *answer = answer.take().or_else(|| answers.get(key).cloned());
@@ -141,7 +141,7 @@ impl Rounds {
             used.ids.remove(&old);
         }
         if !used.ids.insert(id) {
-            return Err(stale("was already used, so the call may have run"));
+            return Err(Sealer::stale("was already used, so the call may have run"));
         }
         used.order.push_back((Instant::now(), id));
         Ok(())
