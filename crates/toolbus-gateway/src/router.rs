@@ -126,7 +126,8 @@ async fn named(shared: &Shared, caller: Caller, mut request: Request, trail: &mu
     request.params.fields.set("name", &*item.entry.id);
     let mut result = forward(shared, &upstream, request, Some(&round), trail).await?;
     item.entry.contract.verify(&result)?;
-    if links::has_uris(&result) {
+    // With one upstream every URI leads back, and a large result is not worth searching.
+    if shared.generation.load().upstreams.len() > 1 && links::has_uris(&result) {
         let uris = Box::pin(Uris::new(shared, principal.as_ref(), Patience::None)).await;
         links::rewrite(&mut result, &|uri| uris.outward(&upstream, uri));
     }

@@ -120,17 +120,14 @@ pub(super) fn patterns(items: &[Field<'_>], kind: Kind, upstreams: &[&str]) -> P
     let read = |item: &Field<'_>| {
         let form = "a list of patterns such as \"orders/query_*\": an upstream, a slash, and the upstream's own name";
         let pattern = item.parsed(form, |text| Pattern::parse(text, kind))?;
-        pattern.upstream().map_or(Ok(()), |name| item.refers("upstream", name, upstreams)).map(|()| pattern)
-    };
-    let all: Patterns = items.iter().filter_map(|item| item.around.keep(read(item))).collect();
-    for (item, pattern) in items.iter().filter_map(|item| Some((item, Pattern::parse(&item.text().ok()?, kind)?))) {
-        if pattern.upstream().is_some_and(|upstream| pattern.name().starts_with(&format!("{upstream}__"))) {
-            item.around.report(
-                item.fault("has the name that callers see; write the upstream's own, without the prefix").warning(),
-            );
+        let Some(upstream) = pattern.upstream() else { return Ok(pattern) };
+        if pattern.name().starts_with(&format!("{upstream}__")) {
+            let what = "has the name that callers see; write the upstream's own, without the prefix";
+            item.around.report(item.fault(what).warning());
         }
-    }
-    all
+        item.refers("upstream", upstream, upstreams).map(|()| pattern)
+    };
+    items.iter().filter_map(|item| item.around.keep(read(item))).collect()
 }
 
 /// A list of only exclusions reads as "all but these", and covers nothing.
