@@ -9,7 +9,8 @@ use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::object::{Key, Members, repeated};
+use crate::object::repeated;
+use crate::payload::{Key, Members};
 use crate::scan::nests_deeper;
 use crate::{Json, Message, Method, Payload, RequestId, RpcError};
 

@@ -1,13 +1,11 @@
-//! The types that a function's parameters can have.
+//! The parameters of a function that the server supplies.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
-use toolbus_protocol::types::{CompleteParams, Map, ProgressUpdate};
-use toolbus_protocol::{Json, Method};
+use toolbus_protocol::Method;
+use toolbus_protocol::types::{CompleteParams, ProgressUpdate};
 
 use super::function::Need;
 use super::{Invocation, Signature};
@@ -32,91 +30,6 @@ pub trait FromCall: Sized {
 
     /// Makes the value for one call.
     fn extract(call: &mut Invocation<'_>) -> Result<Self>;
-}
-
-/// All the arguments, as one struct. Its fields and their doc comments make the input schema.
-///
-/// ```
-/// # use serde_json::json;
-/// # use toolbus_core::{client::Client, server::{Args, Server, ToolDef}, transport::Memory};
-/// # #[tokio::main(flavor = "current_thread")] async fn main() -> toolbus_core::Result<()> {
-/// #[derive(serde::Deserialize, schemars::JsonSchema)]
-/// struct Guest { name: String }
-///
-/// let greet = ToolDef::new("greet", async |Args(guest): Args<Guest>| Ok(format!("Hello, {}!", guest.name)));
-/// # let server = Server::new("demo", "1.0.0").tool(greet);
-/// # let client = Client::builder("my-agent", "1.0.0").connect(Memory::new(&server.build().await?)).await?;
-/// assert_eq!(client.call_tool("greet", json!({ "name": "Ada" })).await?.text(), "Hello, Ada!");
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Debug)]
-pub struct Args<T>(pub T);
-
-impl<T: DeserializeOwned + JsonSchema> FromCall for Args<T> {
-    fn declare(signature: &mut Signature) {
-        signature.arguments.all::<T>();
-        signature.takers.0 += 1;
-    }
-
-    fn extract(call: &mut Invocation<'_>) -> Result<Self> {
-        decode(call.request, "", call.request.arguments().unwrap_or(&Json::EMPTY_OBJECT)).map(Self)
-    }
-}
-
-/// A type can refuse what its schema allows, as a date type does with "tomorrow".
-fn decode<T: DeserializeOwned>(request: &Request, name: &str, value: &Json) -> Result<T> {
-    value.decode().or_else(|_| {
-        // JSON Schema counts 5.0 as an integer, and serde does not.
-        let mut value: serde_json::Value = value.decode()?;
-        write_integers_plainly(&mut value);
-        serde_path_to_error::deserialize(value).map_err(|error| {
-            let path = format!("{name}.{}", error.path()).replace(".[", "[");
-            let (target, path) = (request.target().unwrap_or_default(), path.trim_matches('.'));
-            let message = format!("invalid arguments for {target:?}:\n- {path}: {:.300}", error.inner().to_string());
-            Error::new(ErrorKind::InvalidArguments, message)
-        })
-    })
-}
-
-fn write_integers_plainly(value: &mut serde_json::Value) {
-    match value {
-        serde_json::Value::Array(items) => items.iter_mut().for_each(write_integers_plainly),
-        serde_json::Value::Object(members) => members.values_mut().for_each(write_integers_plainly),
-        _ => {
-            if let Some(number) = value.as_f64().filter(|n| n.fract() == 0.0 && n.abs() < 2f64.powi(53)) {
-                *value = (number as i64).into();
-            }
-        }
-    }
-}
-
-impl Signature {
-    /// Declares one argument. `keywords` are laid over the schema of its type.
-    pub(super) fn argument<T: JsonSchema>(&mut self, name: &'static str, required: bool, keywords: Map) {
-        self.arguments.add::<T>(name, required, keywords);
-        self.takers.1 += 1;
-    }
-}
-
-impl Invocation<'_> {
-    /// One argument, or what `absent` gives where it is left out.
-    pub(super) fn argument<T: DeserializeOwned>(
-        &mut self,
-        name: &str,
-        absent: impl FnOnce() -> Option<T>,
-    ) -> Result<T> {
-        let all = match &self.split {
-            Some(all) => all,
-            None => self.split.insert(self.request.arguments().unwrap_or(&Json::EMPTY_OBJECT).to_object().map_err(
-                |error| Error::new(ErrorKind::InvalidArguments, format!("the arguments must be an object: {error}")),
-            )?),
-        };
-        match all.get(name) {
-            Some(value) => decode(self.request, name, value),
-            None => absent()
-                .ok_or_else(|| Error::new(ErrorKind::InvalidArguments, format!("the argument `{name}` is missing"))),
-        }
-    }
 }
 
 /// A value that all calls share, given to [`Server::state`](super::Server::state).

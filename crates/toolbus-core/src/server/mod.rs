@@ -1,6 +1,7 @@
 //! A server: functions as tools, prompts and resources.
 
 mod amendment;
+mod arguments;
 mod ask;
 mod builder;
 mod definition;
@@ -17,10 +18,11 @@ mod provider;
 mod registry;
 
 pub use amendment::Amendment;
+pub use arguments::Args;
 pub use ask::Ask;
 pub use builder::Server;
 pub use definition::{PromptDef, ResourceDef, ToolDef};
-pub use extract::{Args, Cancellation, FromCall, Progress, Scoped, State, Uri};
+pub use extract::{Cancellation, FromCall, Progress, Scoped, State, Uri};
 pub use function::{Function, Invocation, Signature};
 pub use handle::ServerHandle;
 pub use items::{Declare, Definition, Items};
