@@ -67,19 +67,34 @@ async fn login_prints_the_url_and_the_gateway_uses_the_saved_token() {
     let upstream = guarded(|auth| auth.issuer(&issuer.url)).await;
     let mut command = tokio::process::Command::new(GATEWAY);
     command.args(["login", &upstream]).env("TOOLBUS_TOKENS", dir.path()).env("BROWSER", "true");
-    let mut login = command.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    let (mut lines, mut printed) = (BufReader::new(login.stderr.take().unwrap()).lines(), String::new());
-    while let Some(line) = soon(lines.next_line()).await.unwrap() {
-        if line.trim().starts_with(&issuer.url) {
-            browse(line.trim().into()).await.unwrap();
+    // The second time a token is saved already, and the user is asked all the same.
+    for _ in 0..2 {
+        let mut login = command.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let (mut lines, mut printed) = (BufReader::new(login.stderr.take().unwrap()).lines(), String::new());
+        while let Some(line) = soon(lines.next_line()).await.unwrap() {
+            if line.trim().starts_with(&issuer.url) {
+                browse(line.trim().into()).await.unwrap();
+            }
+            printed += &line;
         }
-        printed += &line;
+        says(printed, &[&issuer.url, "Signed in. The server lists 3 tools."]);
     }
-    says(printed, &["Signed in. The server lists 3 tools."]);
     let rig =
         gateway(&format!("{}auth = {{ grant = \"login\", tokens = {:?} }}", by_url("up", &upstream), dir.path())).await;
     let client = rig.connect(MODERN).await;
     assert_eq!(call(&client, "up__whoami", json!({})).await, "ada");
+}
+
+#[tokio::test]
+async fn a_subscription_ends_when_its_token_expires() {
+    let issuer = Issuer::start().await;
+    let rig = gateway_at_known_url(&format!("auth = {{ resource = \"URL\", issuer = {:?} }}", issuer.url)).await;
+    // Only the leeway for the provider's clock is left of it.
+    let token = issuer.token(&rig.url, json!({ "exp": super::issuer::now() }));
+    let listen = Raw::modern(&rig.url, "subscriptions/listen", json!({ "notifications": {} }));
+    let stream = listen.header("authorization", &format!("Bearer {token}")).send().await;
+    assert_eq!(stream.status, 200);
+    says(soon(stream.text()).await, &["acknowledged"]);
 }
 
 #[tokio::test]
