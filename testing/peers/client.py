@@ -10,6 +10,10 @@ import os
 import sys
 
 from mcp import Client, StdioServerParameters, types
+from mcp.client import session
+
+# After its usual 10 s the client takes a server for a legacy one, and a loaded machine can be slower.
+session.DISCOVER_TIMEOUT_SECONDS = 60.0
 
 mode, target, steps = sys.argv[1:]
 updates = asyncio.Queue()

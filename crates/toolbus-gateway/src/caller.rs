@@ -1,8 +1,10 @@
 //! What exists for one caller under one config. Every list, call and notification asks here.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::time::{Instant, timeout_at};
 use toolbus::{Error, Payload, Principal};
 
 use crate::catalog::{Item, Kind, Offer, View, digest, discovery};
@@ -13,6 +15,9 @@ use crate::upstream::Upstream;
 
 /// A misspelled name is compared with at most this many.
 const MAX_SUGGESTIONS: usize = 2000;
+/// The most of `startup_wait` that a handshake spends. The official Python client takes a server that
+/// is silent for 10 s for a legacy one.
+const HANDSHAKE_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Caller {
     pub generation: Arc<Generation>,
@@ -220,10 +225,10 @@ impl Caller {
 
     /// It contacts no server: where the caller's own lists have not been read, the common ones stand in.
     pub async fn discovery(&self) -> Payload {
-        let (mut described, caller) = (Vec::new(), self.principal());
+        let (mut described, caller, deadline) = (Vec::new(), self.principal(), Instant::now() + HANDSHAKE_WAIT);
         for index in self.reached(&Kind::ALL) {
             let (own, common) = (self.upstream(index).variant(caller), &self.generation.upstreams[index]);
-            own.settled().await;
+            let _ = timeout_at(deadline, own.settled()).await;
             described.push((&*common.config, own.kept(caller).or_else(|| common.variant(caller).kept(caller))));
         }
         discovery::describe(&described, self.searches())
