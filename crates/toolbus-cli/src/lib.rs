@@ -5,6 +5,7 @@ mod explain;
 mod login;
 mod pin;
 mod serve;
+mod task;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -20,7 +21,7 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// What to log: "info" adds three events for each call; "warn,toolbus::stderr=info" is a list
-    /// [default: "info,toolbus::call=off", or "warn" for explain and pin]
+    /// [default: "info,toolbus::call=off", or "warn" for explain, pin and task]
     #[arg(long, global = true, env = "TOOLBUS_LOG", value_name = "FILTER")]
     log: Option<String>,
     /// How to write the log
@@ -40,6 +41,8 @@ enum Command {
     Pin(pin::Pin),
     /// Sign in to a protected server, and save the token
     Login(login::Login),
+    /// Get, wait for or cancel a task on a server
+    Task(task::Task),
 }
 
 /// Runs the command that the process's arguments name.
@@ -47,7 +50,7 @@ enum Command {
 pub fn run() -> ExitCode {
     let Arguments { command, log, log_format } = Arguments::parse();
     let usual = match command {
-        Command::Explain(_) | Command::Pin(_) => "warn,toolbus::call=off",
+        Command::Explain(_) | Command::Pin(_) | Command::Task(_) => "warn,toolbus::call=off",
         _ => "info,toolbus::call=off",
     };
     let telemetry = Telemetry::new("toolbus").filter(log.as_deref().unwrap_or(usual)).json(log_format == "json");
@@ -74,6 +77,7 @@ fn execute(command: Command, is_log_json: bool) -> Result<()> {
         Command::Explain(explain) => runtime.block_on(explain.run()),
         Command::Pin(pin) => runtime.block_on(pin.run()),
         Command::Login(login) => runtime.block_on(login.run()),
+        Command::Task(task) => runtime.block_on(task.run()),
         Command::Serve(serve) => runtime.block_on(serve.run(is_log_json)),
     };
     // A name lookup or a write that hangs must not hold up the exit.
@@ -89,6 +93,10 @@ fn say(text: &str) {
 /// Writes a line of a command's answer to standard output, which may be a closed pipe.
 fn print(line: &str) {
     let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+fn read_file(path: &std::path::Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|error| toolbus::Error::from(error).context(format!("cannot read {}", path.display())))
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -54,8 +54,7 @@ impl Login {
         }
         let mut http = Http::new(&self.url);
         if let Some(path) = &self.ca {
-            let pem = std::fs::read(path)
-                .map_err(|error| Error::from(error).context(format!("cannot read {}", path.display())))?;
+            let pem = crate::read_file(path)?;
             (oauth, http) = (oauth.extra_ca(pem.clone()), http.extra_ca(pem));
         }
         let tools = match list(http.clone()).await {

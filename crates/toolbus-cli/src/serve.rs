@@ -32,7 +32,7 @@ impl Serve {
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         // Signals are caught before any child starts, so that none is left behind.
         let signal = termination()?;
-        let (needs_key, mut gateway) = (config.has_tenants(), Gateway::start(config)?);
+        let (needs_key, mut gateway) = (config.has_tenants(), Gateway::start(config).await?);
         let outcome = match gateway.watch() {
             Ok(()) => self.serve(&gateway, signal, needs_key, is_log_json).await,
             failure => failure,

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
-use toolbus_protocol::types::{ClientCapabilities, Implementation, LogLevel, LogMessage};
+use toolbus_protocol::types::{ClientCapabilities, Implementation, LogLevel, LogMessage, TASKS};
 use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision};
 
+use crate::tasks::Run;
 use crate::{Principal, Sink, Snapshot};
 
 /// Who makes a request, what they can be asked, and where its notifications go.
@@ -32,6 +33,19 @@ pub struct Context {
     pub(crate) headers: Option<Arc<HeaderMap>>,
     /// Whether the caller had to repeat marked arguments in `headers`.
     pub(crate) mirrored: bool,
+    pub(crate) role: Role,
+    /// The params as they came, for a task that will pass the filters again.
+    pub(crate) unfiltered: Option<Arc<Payload>>,
+}
+
+/// What a request has to do with tasks.
+#[derive(Clone, Default)]
+pub(crate) enum Role {
+    #[default]
+    Caller,
+    /// The caller can read no result but a task.
+    Demanding,
+    Worker(Arc<Run>),
 }
 
 /// How and when a request came in.
@@ -75,6 +89,27 @@ impl Context {
         self.capabilities.as_ref().and_then(|json| json.decode().ok()).unwrap_or_default()
     }
 
+    /// Whether the caller has declared that it can follow a task.
+    pub fn takes_tasks(&self) -> bool {
+        let declares = |all: &Json| all.to_object().ok()?.get("extensions")?.to_object().ok()?.get(TASKS).map(drop);
+        self.capabilities.as_ref().filter(|all| all.text().contains("tasks")).and_then(declares).is_some()
+    }
+
+    /// Whether the caller has asked for a task, as one of 2025-11-25 does. A tool that never is one
+    /// refuses such a call.
+    pub fn demands_task(&self) -> bool {
+        matches!(self.role, Role::Demanding)
+    }
+
+    /// The id of the task that this request is the work of.
+    pub fn task_id(&self) -> Option<&str> {
+        self.run().map(|run| run.id.as_str())
+    }
+
+    pub(crate) fn run(&self) -> Option<&Arc<Run>> {
+        if let Role::Worker(run) = &self.role { Some(run) } else { None }
+    }
+
     /// Takes an extension out of the client's capabilities. An intermediary does this for
     /// extensions that it cannot carry.
     pub fn hide_extension(&mut self, id: &str) {
@@ -83,7 +118,9 @@ impl Context {
             let all = all.to_object().ok()?;
             let mut extensions = all.get("extensions")?.to_object().ok()?;
             extensions.remove(id)?;
-            Some(all.with("extensions", extensions).into())
+            let mut all = all.with("extensions", extensions);
+            all.retain(|key, value| key != "extensions" || *value != Json::EMPTY_OBJECT);
+            Some(all.into())
         };
         if let Some(capabilities) = hidden() {
             self.capabilities = Some(capabilities);
@@ -103,7 +140,7 @@ impl Context {
     /// The same caller with a new sink, for a request that is made on their behalf.
     #[must_use]
     pub fn fork(&self) -> Self {
-        Self { sink: Sink::default(), mirrored: false, ..self.clone() }
+        Self { sink: Sink::default(), mirrored: false, unfiltered: None, ..self.clone() }
     }
 
     /// Sends a log message, if the client asked for this level.

@@ -260,6 +260,27 @@ impl Error {
     }
 }
 
+/// An error on its way to another replica, with its causes in its message.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct Written {
+    kind: String,
+    is_remote: bool,
+    error: RpcError,
+}
+
+impl From<&Error> for Written {
+    fn from(error: &Error) -> Self {
+        Self { kind: error.kind().name().into(), is_remote: error.remote_code().is_some(), error: error.to_rpc() }
+    }
+}
+
+impl From<Written> for Error {
+    fn from(Written { kind, is_remote, error }: Written) -> Self {
+        let error = Self::from_rpc(error);
+        if is_remote { error } else { error.with_kind(ErrorKind::named(&kind)) }
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let own = || self.0.cause.as_ref().map(ToString::to_string);

@@ -56,32 +56,47 @@ pub enum ErrorKind {
     Internal,
 }
 
-impl ErrorKind {
-    /// The word for it in logs and metrics.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Failed => "failed",
-            Self::Unexpected => "unexpected",
-            Self::InvalidArguments => "invalid_arguments",
-            Self::Declined => "declined",
-            Self::InvalidRequest => "invalid_request",
-            Self::MethodNotFound => "method_not_found",
-            Self::InvalidParams => "invalid_params",
-            Self::ResourceNotFound => "resource_not_found",
-            Self::HeaderMismatch => "header_mismatch",
-            Self::MissingCapability => "missing_capability",
-            Self::UnsupportedVersion => "unsupported_version",
-            Self::Unauthorized => "unauthorized",
-            Self::Limit => "limit",
-            Self::Overloaded => "overloaded",
-            Self::BudgetSpent => "budget_spent",
-            Self::Timeout => "timeout",
-            Self::Cancelled => "cancelled",
-            Self::Unavailable => "unavailable",
-            Self::Disconnected => "disconnected",
-            Self::Protocol => "protocol",
-            Self::Setup => "setup",
-            Self::Internal => "internal",
+macro_rules! names {
+    ($($kind:ident = $name:literal,)*) => {
+        impl ErrorKind {
+            /// The word for it in logs and metrics.
+            pub(crate) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $name,)*
+                }
+            }
+
+            pub(crate) fn named(name: &str) -> Self {
+                match name {
+                    $($name => Self::$kind,)*
+                    _ => Self::Internal,
+                }
+            }
         }
-    }
+    };
+}
+
+names! {
+    Failed = "failed",
+    Unexpected = "unexpected",
+    InvalidArguments = "invalid_arguments",
+    Declined = "declined",
+    InvalidRequest = "invalid_request",
+    MethodNotFound = "method_not_found",
+    InvalidParams = "invalid_params",
+    ResourceNotFound = "resource_not_found",
+    HeaderMismatch = "header_mismatch",
+    MissingCapability = "missing_capability",
+    UnsupportedVersion = "unsupported_version",
+    Unauthorized = "unauthorized",
+    Limit = "limit",
+    Overloaded = "overloaded",
+    BudgetSpent = "budget_spent",
+    Timeout = "timeout",
+    Cancelled = "cancelled",
+    Unavailable = "unavailable",
+    Disconnected = "disconnected",
+    Protocol = "protocol",
+    Setup = "setup",
+    Internal = "internal",
 }

@@ -102,6 +102,10 @@ impl Filters {
         self.0.push(Arc::new(Scoped { method, tool: tool.map(String::from), filter: Box::new(filter) }));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// A guard on a misspelled name would guard nothing.
     pub fn check_tools<'a, I: Iterator<Item = &'a str>>(&self, known: impl Fn() -> I) -> Result<()> {
         let mut names = self.0.iter().filter_map(|scoped| scoped.tool.as_deref());

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use toolbus_protocol::types::TaskSupport;
 use toolbus_protocol::{Json, Method, Payload};
 
 use crate::mirror::ParamHeaders;
@@ -67,6 +68,8 @@ pub struct Request {
     pub headers: Option<Arc<http::HeaderMap>>,
     /// Whether running it twice is harmless, so that it may be sent again after a broken connection.
     pub idempotent: bool,
+    /// What the tool declares, since a server of 2025-11-25 must be asked for a task.
+    pub task_support: Option<TaskSupport>,
 }
 
 impl Request {
@@ -79,6 +82,7 @@ impl Request {
             param_headers: ParamHeaders::default(),
             headers: None,
             idempotent: false,
+            task_support: None,
         }
     }
 
@@ -112,7 +116,8 @@ impl Request {
         let only_reads =
             self.method.is_cacheable() || matches!(self.method, Method::GetPrompt | Method::Complete | Method::Listen);
         // The state of a round counts once, and the lost attempt may have used it.
-        (self.idempotent || only_reads) && self.params.fields.get("requestState").is_none()
+        (self.idempotent || only_reads || self.method.is_about_task())
+            && self.params.fields.get("requestState").is_none()
     }
 
     /// Takes out the `requestState` of a retry.

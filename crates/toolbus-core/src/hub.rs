@@ -125,6 +125,13 @@ impl Hub {
         interested.filter(|(.., may_hear)| may_hear(change)).for_each(|(_, sink, _)| change.send_to(sink));
     }
 
+    /// Tells each subscription of all that it watches, when changes may have been missed.
+    pub(crate) fn publish_all(&self) {
+        for (wanted, sink, may_hear) in self.0.lock().all.values() {
+            wanted.iter().filter(|change| may_hear(change)).for_each(|change| change.send_to(sink));
+        }
+    }
+
     /// Serves a subscription: acknowledges `granted` at once, and then reports those changes
     /// until the future is dropped.
     pub fn listen<'a>(

@@ -29,7 +29,11 @@ pub struct Limits {
     pub max_subscriptions: usize,
     /// Calls on one connection to a legacy server that wait for a caller's answer. 1,024.
     pub max_parked: usize,
-    /// The percentage of the sessions, subscriptions and parked calls that one tenant may have. 50.
+    /// Tasks in the store, finished ones included. 100,000.
+    pub max_tasks: usize,
+    /// How often an idempotent task is started when its workers keep getting lost. 10.
+    pub max_task_attempts: usize,
+    /// The percentage of the sessions, subscriptions, parked calls and tasks that one tenant may have. 50.
     pub tenant_share: usize,
     /// Pages read of one list. 1,000.
     pub max_pages: usize,
@@ -41,6 +45,10 @@ pub struct Limits {
     pub input_timeout: Duration,
     /// How long running calls get at shutdown. 10 s.
     pub drain_timeout: Duration,
+    /// How long a task is kept from its creation, whether or not it has ended. 48 h.
+    pub task_ttl: Duration,
+    /// How long a worker or a replica may be silent before it counts as lost. 8 s.
+    pub lease: Duration,
 }
 
 impl Default for Limits {
@@ -54,12 +62,16 @@ impl Default for Limits {
             max_sessions: 10_000,
             max_subscriptions: 20_000,
             max_parked: 1024,
+            max_tasks: 100_000,
+            max_task_attempts: 10,
             tenant_share: 50,
             max_pages: 1000,
             page_size: 1000,
             session_timeout: Duration::from_secs(30 * 60),
             input_timeout: Duration::from_secs(10 * 60),
             drain_timeout: Duration::from_secs(10),
+            task_ttl: Duration::from_secs(48 * 3600),
+            lease: Duration::from_secs(8),
         }
     }
 }

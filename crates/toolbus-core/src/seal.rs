@@ -1,6 +1,9 @@
 //! State that travels through a client, which can neither read, change nor transplant it.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+
+use arc_swap::ArcSwap;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -9,7 +12,7 @@ use chacha20poly1305::{XChaCha20Poly1305, XNonce};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::{Error, ErrorKind, Request, Result};
+use crate::{Error, ErrorKind, Principal, Request, Result};
 
 /// The first byte of a token. After it come the nonce and then, encrypted, the expiry in
 /// milliseconds since 1970 (8 bytes, big-endian) and the content.
@@ -30,7 +33,17 @@ const NONCE: usize = 24;
 /// # Ok::<(), toolbus_core::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Sealer(XChaCha20Poly1305);
+pub struct Sealer(Arc<Keys>);
+
+/// The first key seals, and all of them open.
+struct Keys {
+    /// From secrets. While there are any, no other key counts.
+    given: ArcSwap<Vec<XChaCha20Poly1305>>,
+    /// From a store.
+    kept: ArcSwap<Vec<XChaCha20Poly1305>>,
+    /// It stands in until the store has been reached.
+    own: XChaCha20Poly1305,
+}
 
 /// What a token is bound to.
 ///
@@ -52,17 +65,45 @@ pub struct Binding([u8; 32]);
 impl Sealer {
     /// A sealer with a key of its own, whose tokens die with it.
     pub fn random() -> Self {
-        Self(XChaCha20Poly1305::new(&random::<32>().into()))
+        let own = XChaCha20Poly1305::new(&random::<32>().into());
+        Self(Arc::new(Keys { given: ArcSwap::default(), kept: ArcSwap::default(), own }))
     }
 
     /// A sealer whose tokens open wherever the same secret is used.
     pub fn from_secret(secret: &str) -> Result<Self> {
+        Self::random().accepting(secret)
+    }
+
+    /// Also opens what was sealed with this secret, so that a secret can be replaced without a break.
+    pub fn accepting(self, secret: &str) -> Result<Self> {
         if secret.len() < 16 {
             let message = "the secret is shorter than 16 bytes; make one with `openssl rand -hex 32`";
             return Err(Error::new(ErrorKind::Setup, message));
         }
         let key: [u8; 32] = Sha256::new_with_prefix("toolbus requestState").chain_update(secret).finalize().into();
-        Ok(Self(XChaCha20Poly1305::new(&key.into())))
+        self.0.given.rcu(|all| [&all[..], &[XChaCha20Poly1305::new(&key.into())]].concat());
+        Ok(self)
+    }
+
+    pub(crate) fn prefer(&self, secret: Option<&Self>) {
+        self.0.given.store(secret.map(|secret| secret.0.given.load_full()).unwrap_or_default());
+    }
+
+    pub(crate) fn keep(&self, keys: impl Iterator<Item = [u8; 32]>) {
+        self.0.kept.store(Arc::new(keys.map(|key| XChaCha20Poly1305::new(&key.into())).collect()));
+    }
+
+    /// What `use_key` makes of the first key of which it makes anything.
+    fn with_keys<T>(&self, use_key: impl FnMut(&XChaCha20Poly1305) -> Option<T>) -> Option<T> {
+        match self.0.given.load() {
+            given if !given.is_empty() => given.iter().find_map(use_key),
+            _ => self.0.kept.load().iter().chain([&self.0.own]).find_map(use_key),
+        }
+    }
+
+    /// The binding of what a caller keeps for this purpose, beyond any one request.
+    pub fn binding_for(caller: Option<&Principal>, purpose: &str) -> Binding {
+        Binding(Sha256::digest(json!([FORMAT, caller.map(Principal::identity), purpose]).to_string()).into())
     }
 
     /// The binding that a request and its retries share.
@@ -73,31 +114,36 @@ impl Sealer {
             value.sort_all_objects();
             value
         });
-        let principal = request.context.principal().map(crate::Principal::identity);
+        let principal = request.context.principal().map(Principal::identity);
         let bound = json!([FORMAT, principal, request.method, request.target(), arguments]);
         Binding(Sha256::digest(bound.to_string()).into())
     }
 
     /// Seals `content` for `lifetime`.
     pub fn seal(&self, binding: &Binding, lifetime: Duration, content: &[u8]) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(self.seal_bytes(binding, lifetime, content))
+    }
+
+    pub(crate) fn seal_bytes(&self, binding: &Binding, lifetime: Duration, content: &[u8]) -> Vec<u8> {
         let nonce = random::<NONCE>();
         let expiry = now().saturating_add(lifetime.as_millis().try_into().unwrap_or(u64::MAX));
         let plain = [&expiry.to_be_bytes(), content].concat();
-        let sealed = self.0.encrypt(&nonce.into(), Payload { msg: &plain, aad: &binding.0 });
+        let sealed = self.with_keys(|key| key.encrypt(&nonce.into(), Payload { msg: &plain, aad: &binding.0 }).ok());
         let sealed = sealed.expect("the cipher takes up to 256 GiB");
-        BASE64_URL_SAFE_NO_PAD.encode([&[FORMAT][..], &nonce, &sealed].concat())
+        [&[FORMAT][..], &nonce, &sealed].concat()
+    }
+
+    /// The expiry and the content.
+    pub(crate) fn open_bytes(&self, binding: &Binding, token: &[u8]) -> Option<(u64, Vec<u8>)> {
+        let (nonce, msg) = token.strip_prefix(&[FORMAT])?.split_first_chunk::<NONCE>()?;
+        let plain = self.with_keys(|key| key.decrypt(&XNonce::from(*nonce), Payload { msg, aad: &binding.0 }).ok())?;
+        let (expiry, content) = plain.split_first_chunk()?;
+        Some((u64::from_be_bytes(*expiry), content.to_vec()))
     }
 
     /// The content of a token that was sealed for this binding and has not expired.
     pub fn open(&self, binding: &Binding, token: &str) -> Result<Vec<u8>> {
-        let opened = || {
-            let token = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
-            let (nonce, msg) = token.strip_prefix(&[FORMAT])?.split_first_chunk::<NONCE>()?;
-            let plain = self.0.decrypt(&XNonce::from(*nonce), Payload { msg, aad: &binding.0 }).ok()?;
-            let (expiry, content) = plain.split_first_chunk()?;
-            Some((u64::from_be_bytes(*expiry), content.to_vec()))
-        };
-        match opened() {
+        match BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|token| self.open_bytes(binding, &token)) {
             Some((expiry, content)) if now() <= expiry => Ok(content),
             Some(_) => Err(Self::stale("has expired (see `input_timeout`)")),
             None => Err(Self::stale("was not issued for this request and caller, or the server has restarted")),
@@ -116,7 +162,8 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-fn now() -> u64 {
+/// Milliseconds since 1970.
+pub(crate) fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 

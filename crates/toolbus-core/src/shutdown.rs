@@ -50,6 +50,11 @@ impl Shutdown {
         self.tasks.spawn(self.aborting.child_token().run_until_cancelled_owned(task));
     }
 
+    /// [`Shutdown::spawn`] for work that already has a task.
+    pub async fn guard(&self, work: impl Future<Output = ()>) {
+        self.tasks.track_future(self.aborting.child_token().run_until_cancelled_owned(work)).await;
+    }
+
     /// Begins shutdown, waits up to `timeout` for the tasks, and then drops the rest.
     pub async fn drain(&self, timeout: Duration) {
         self.begin();

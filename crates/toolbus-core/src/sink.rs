@@ -3,11 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use toolbus_protocol::{Message, Method, Payload};
+
+use crate::{Error, ErrorKind, Result};
 
 /// A sender that can wait does so from this many queued messages, or this many bytes.
 const WAIT_AT: (usize, usize) = (64, 1 << 20);
@@ -200,6 +203,15 @@ impl Sink {
     pub fn hold(&self) -> impl Drop + Send + use<> {
         self.0.state.lock().holds += 1;
         Hold(self.clone())
+    }
+
+    /// Runs work that could have been a task, with a task's `lifetime` in place of the request's timeout.
+    pub async fn as_long_as_a_task<T>(&self, lifetime: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let _hold = self.hold();
+        let late = |_| {
+            Error::new(ErrorKind::Timeout, format!("the call took over {lifetime:?}; raise `task_ttl` to wait longer"))
+        };
+        tokio::time::timeout(lifetime, work).await.map_err(late)?
     }
 
     pub(crate) fn activity(&self) -> Activity {

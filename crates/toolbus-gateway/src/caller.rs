@@ -10,7 +10,7 @@ use toolbus::{Error, Payload, Principal};
 use crate::catalog::{Item, Kind, Offer, View, digest, discovery};
 use crate::config::Per;
 use crate::generation::Generation;
-use crate::policy::{Charge, Judge, Meters, Refusal, Tenant};
+use crate::policy::{Charge, Judge, Refusal, Tenant};
 use crate::upstream::Upstream;
 
 /// A misspelled name is compared with at most this many.
@@ -161,16 +161,20 @@ impl Caller {
         };
         let known = view.items.iter().map(|(_, item)| &*item.exposed).filter(is_near).take(MAX_SUGGESTIONS);
         let error = Error::unknown_name(kind.noun(), name, known);
-        let is_down =
-            |(index, _): &(usize, _)| !self.upstream(*index).variant(self.principal()).is_up_for(self.principal());
-        match self.candidates(name).filter(|(_, upstream)| self.reaches(kind, upstream)).find(is_down) {
-            Some((_, upstream)) => {
+        match self.absentee(kind, name) {
+            Some(upstream) => {
                 let down = format!("{upstream} is not up, and may have it");
                 let error = error.context(format!("{down} (the gateway's log has the details)"));
                 Refusal::new(reason.unwrap_or(down), error)
             }
             None => Refusal::new(reason.unwrap_or_else(|| format!("there is no such {}", kind.noun())), error),
         }
+    }
+
+    /// An upstream that may have an item of this name, and is not up.
+    pub fn absentee<'a>(&'a self, kind: Kind, name: &'a str) -> Option<&'a Arc<Upstream>> {
+        let is_down = |index: usize| !self.upstream(index).variant(self.principal()).is_up_for(self.principal());
+        self.candidates(name).find(|(index, upstream)| self.reaches(kind, upstream) && is_down(*index)).map(|it| it.1)
     }
 
     fn why_unreached(&self, kind: Kind, upstream: &Upstream) -> String {
@@ -235,22 +239,24 @@ impl Caller {
     }
 
     /// The limits that a request counts toward.
-    pub fn charges<'a>(&'a self, meters: &Meters, found: Option<&'a Found>) -> Vec<Charge<'a>> {
-        let (tenant, principal) = (self.principal().and_then(Principal::tenant), self.principal());
-        let mut charges = Vec::new();
+    pub fn charges<'a>(&'a self, found: Option<&'a Found>) -> Vec<Charge<'a>> {
+        let names =
+            |it: &'a Principal| [it.tenant().unwrap_or_default(), it.issuer().unwrap_or_default(), it.subject()];
+        let principal = self.principal().map(names).unwrap_or_default();
+        let (tenant, mut charges) = (&principal[..1], Vec::new());
         if let Some(own) = self.tenant() {
-            charges.extend(meters.charge("tenant", tenant, &own.allowance));
-            charges.extend(meters.charge("principal", principal, &own.principal_allowance));
+            charges.extend(own.allowance.charge("tenant", &[tenant]));
+            charges.extend(own.principal_allowance.charge("principal", &[&principal]));
         }
         if let Some((Found { upstream, item }, tool)) =
             found.and_then(|found| Some((found, found.item.config.as_ref()?)))
         {
             let whose = match tool.per {
-                Per::Gateway => (None, None),
-                Per::Tenant => (tenant, None),
-                Per::Principal => (None, principal),
+                Per::Gateway => &[],
+                Per::Tenant => tenant,
+                Per::Principal => &principal,
             };
-            charges.extend(meters.charge("tool", (upstream.name(), &item.entry.id, whose), &tool.allowance));
+            charges.extend(tool.allowance.charge("tool", &[&[upstream.name(), &item.entry.id], whose]));
         }
         charges
     }

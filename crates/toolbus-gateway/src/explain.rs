@@ -5,7 +5,7 @@ use toolbus::{Error, Json, Method, Object, Principal, Request, Result, Snapshot}
 use crate::caller::Caller;
 use crate::catalog::Kind;
 use crate::policy::Refusal;
-use crate::shared::Shared;
+
 use crate::{Config, Gateway, router};
 
 /// Why a call would be allowed or refused.
@@ -42,23 +42,17 @@ pub async fn explain(
         }
     }
     config.upstreams.retain(|upstream| upstream.may_have(tool));
-    let gateway = Gateway::start_quietly(config)?;
+    let gateway = Gateway::start_quietly(config).await?;
     let (caller, mut steps) = (gateway.shared.caller(principal.as_ref()), Vec::new());
     let snapshot = principal.into_iter().fold(Snapshot::default(), Snapshot::with_principal);
     let request =
         Request::new(Method::CallTool, Object::new().with("name", tool).with("arguments", arguments), snapshot.into());
-    let outcome = check(&gateway.shared, &caller, tool, request, &mut steps).await;
+    let outcome = check(&caller, tool, request, &mut steps).await;
     gateway.stop().await;
     Ok(Explanation { steps, refusal: outcome.err().map(|Refusal { reason, error }| (reason, format!("{error:#}"))) })
 }
 
-async fn check(
-    shared: &Shared,
-    caller: &Caller,
-    tool: &str,
-    mut request: Request,
-    steps: &mut Vec<String>,
-) -> Result<(), Refusal> {
+async fn check(caller: &Caller, tool: &str, mut request: Request, steps: &mut Vec<String>) -> Result<(), Refusal> {
     steps.push(match (caller.principal(), caller.tenant()) {
         (Some(principal), Some(tenant)) => {
             format!("the caller is {:?} of the tenant {:?}", principal.subject(), tenant.name)
@@ -72,7 +66,7 @@ async fn check(
     steps.push(format!("the tool is {id:?} of {upstream}, variant {:?}", upstream.variant(caller.principal()).name));
     let grant = caller.tenant().and_then(|tenant| tenant.grant(Kind::Tool, upstream.name(), id));
     steps.extend(grant.map(|(toolset, pattern)| format!("the toolset {:?} grants it with {pattern}", toolset.name)));
-    steps.extend(caller.charges(&shared.meters, Some(&found)).iter().map(ToString::to_string));
+    steps.extend(caller.charges(Some(&found)).iter().map(ToString::to_string));
     let mut judge = caller.judge();
     judge.minutes = Some(Vec::new());
     let outcome = router::admit(&mut judge, &found, &mut request);

@@ -10,6 +10,7 @@ use toolbus::{Error, ErrorKind, Result};
 
 use crate::Config;
 use crate::catalog::discovery;
+use crate::config::StoreConfig;
 use crate::door::Door;
 use crate::reload::Reloader;
 use crate::router::Router;
@@ -26,13 +27,13 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Starts the upstreams in the background, so it needs a Tokio runtime. One that fails is
-    /// logged and tried again, and does not hold up the others.
-    pub fn start(config: Config) -> Result<Self> {
-        let shared = Shared::start(config)?;
+    /// Opens the store, and starts the upstreams in the background. One that fails is logged and
+    /// tried again, and does not hold up the others.
+    pub async fn start(config: Config) -> Result<Self> {
+        let shared = Shared::start(config).await?;
         let (config, reloader) = (&shared.generation.load_full().config, Arc::new(Reloader::new(shared.clone())));
         let router = Arc::new(Router(shared.clone()));
-        let endpoint = Endpoint::new(&discovery::identity(), router, config.versions, config.limits.clone());
+        let endpoint = Endpoint::with_tasks(&discovery::identity(), router, config.versions, &shared.tasks);
 
         let (watched, measured, shutdown) = (shared.clone(), shared.clone(), endpoint.shutdown().clone());
         let http = HttpServer::new(&endpoint)
@@ -46,10 +47,11 @@ impl Gateway {
         Ok(Self { shared, reloader, endpoint, http, tasks })
     }
 
-    /// For a look at the upstreams: it writes no audit log, and waits for them as long as they may take.
-    pub(crate) fn start_quietly(mut config: Config) -> Result<Self> {
+    /// For a look at the upstreams: it has no audit log or store, and waits for them as long as they may take.
+    pub(crate) async fn start_quietly(mut config: Config) -> Result<Self> {
         (config.audit, config.startup_wait) = (None, Duration::from_secs(86_400));
-        Self::start(config)
+        config.store = StoreConfig::memory();
+        Self::start(config).await
     }
 
     /// Puts another config in force, all at once. Running calls finish, and upstreams whose
@@ -115,9 +117,13 @@ impl Gateway {
     }
 
     /// Closes idle streams, gives running calls `drain_timeout`, and then ends the upstreams'
-    /// sessions and processes.
+    /// sessions and processes. Among replicas, calls that wait here for an answer get that time too.
     pub async fn stop(mut self) {
-        self.endpoint.shutdown().drain(self.endpoint.limits().drain_timeout).await;
+        let timeout = self.endpoint.limits().drain_timeout;
+        let _ = tokio::join!(
+            self.endpoint.shutdown().drain(timeout),
+            tokio::time::timeout(timeout, self.shared.answered())
+        );
         self.tasks.shutdown().await;
         self.shared.fleet.stop().await;
         if let Some(audit) = self.shared.generation.load_full().audit.clone() {

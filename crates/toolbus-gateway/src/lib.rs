@@ -3,7 +3,7 @@
 //! ```no_run
 //! # use toolbus_gateway::{Config, Gateway};
 //! # async fn demo() -> toolbus::Result<()> {
-//! let mut gateway = Gateway::start(Config::load("toolbus.toml")?)?;
+//! let mut gateway = Gateway::start(Config::load("toolbus.toml")?).await?;
 //! gateway.watch()?;
 //! let outcome = gateway.bind(None).await?.serve().await;
 //! gateway.stop().await;
@@ -24,10 +24,12 @@ mod pins;
 mod policy;
 mod reload;
 mod rounds;
+mod route;
 mod router;
 mod search;
 mod shared;
 mod subscriptions;
+mod tasks;
 mod trail;
 mod upstream;
 

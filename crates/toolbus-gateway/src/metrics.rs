@@ -64,7 +64,7 @@ impl Metrics {
         }
         self.calls.get_or_create(&labels).inc();
         self.durations.get_or_create(&labels).observe(took.as_secs_f64());
-        if !matches!(outcome, "ok" | "input_required") {
+        if !matches!(outcome, "ok" | "input_required" | "task") {
             self.errors.get_or_create(&ErrorLabels { call: labels, kind: outcome }).inc();
         }
     }

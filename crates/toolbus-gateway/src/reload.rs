@@ -17,8 +17,8 @@ use crate::shared::Shared;
 /// How often the files are looked at. A change is read once it has stood for this long.
 const POLL: Duration = Duration::from_millis(500);
 /// These are part of the socket, the sessions and the connections that stay open.
-const NEED_A_RESTART: [&str; 6] =
-    ["listen", "allow_anonymous", "versions", "limits", "allowed_hosts", "allowed_origins"];
+const NEED_A_RESTART: [&str; 7] =
+    ["listen", "store", "allow_anonymous", "versions", "limits", "allowed_hosts", "allowed_origins"];
 
 pub(crate) struct Reloader {
     shared: Arc<Shared>,
@@ -75,13 +75,11 @@ impl Reloader {
             (Some(settings), None) => Some(Audit::open(settings, shared.metrics.audit_dropped.clone())?),
             (None, _) => None,
         };
-        // The issuer's keys stay known, and unanswered questions stay valid.
+        // The issuer's keys stay known.
         if config.fingerprints.get("auth") == previous.config.fingerprints.get("auth") {
             config.auth = previous.config.auth.clone();
         }
-        if config.fingerprints.get("secret") == previous.config.fingerprints.get("secret") {
-            config.sealer = previous.config.sealer.clone();
-        }
+        shared.tasks.replicas().set_secret(config.secret.as_ref());
         self.tls.iter().zip(&config.tls).for_each(|(serving, new)| serving.replace(new));
 
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));

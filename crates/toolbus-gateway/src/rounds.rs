@@ -3,22 +3,18 @@
 //! To an upstream all callers are one, so its state is sealed again, for this caller alone. The
 //! seal also says where the call began, so that it goes on there.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use toolbus::toolkit::Sealer;
 use toolbus::{Payload, Request, Result};
 
-use crate::config::BackendId;
-use crate::upstream::{Replica, Upstream, Variant};
+use crate::route::Route;
 
 /// What the seal holds.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stay {
-    pub upstream: String,
-    pub variant: String,
-    pub backend: BackendId,
+    pub route: Route,
     /// How often the call has asked.
     pub count: usize,
     /// The upstream's own.
@@ -26,9 +22,8 @@ pub(crate) struct Stay {
 }
 
 pub(crate) struct Round {
-    sealer: Sealer,
     /// As the caller sent it, and will again.
-    asked: Request,
+    pub asked: Request,
     /// With the token that it came in, unless this is the first round.
     pub previous: Option<(Stay, String)>,
 }
@@ -43,36 +38,18 @@ impl Round {
             stay.state.iter().for_each(|state| request.params.fields.set("requestState", state.as_str()));
             previous = Some((stay, token));
         }
-        Ok(Self { sealer: sealer.clone(), asked: request.clone(), previous })
+        Ok(Self { asked: request.clone(), previous })
     }
 
     pub fn stay(&self) -> Option<&Stay> {
         self.previous.as_ref().map(|(stay, _)| stay)
     }
 
-    /// Notes that the question of the round before is answered.
-    pub fn settle(&self, replica: &Replica) {
-        self.previous.iter().for_each(|(_, token)| replica.note_answer(token));
-    }
-
     /// Seals the state of a result that asks for input.
-    pub fn close(
-        &self,
-        result: &mut Payload,
-        place: (&Arc<Upstream>, &Variant, &Replica),
-        lifetime: Duration,
-    ) -> Result<()> {
-        let (upstream, variant, replica) = place;
-        let stay = Stay {
-            upstream: upstream.name().to_string(),
-            variant: variant.name.to_string(),
-            backend: replica.config.id,
-            count: self.stay().map_or(0, |stay| stay.count) + 1,
-            state: result.fields.get_str("requestState").map(String::from),
-        };
-        let token = self.sealer.seal(&Sealer::binding(&self.asked), lifetime, &serde_json::to_vec(&stay)?);
-        result.fields.set("requestState", token.as_str());
-        replica.note_question(&token, lifetime);
+    pub fn close(&self, sealer: &Sealer, result: &mut Payload, route: Route, lifetime: Duration) -> Result<()> {
+        let (count, state) = (self.stay().map_or(0, |stay| stay.count) + 1, result.fields.get_str("requestState"));
+        let stay = serde_json::to_vec(&Stay { route, count, state: state.map(String::from) })?;
+        result.fields.set("requestState", sealer.seal(&Sealer::binding(&self.asked), lifetime, &stay).as_str());
         Ok(())
     }
 }

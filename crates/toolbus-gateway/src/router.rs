@@ -7,17 +7,19 @@ use std::sync::Arc;
 
 use serde_json::json;
 use toolbus::toolkit::Sealer;
+use toolbus::types::TASKS;
 use toolbus::{BoxFuture, Error, ErrorKind, Handler, Method, Payload, Principal, Request, Result};
 
-use crate::caller::{Caller, Found, Patience};
-use crate::catalog::Kind;
+use crate::caller::{Caller, Found, Missing, Patience};
+use crate::catalog::{Item, Kind, Tasking};
 use crate::links::{self, Uris};
-use crate::policy::{Judge, Permit, Refusal, check_params};
+use crate::policy::{Due, Judge, Permit, Refusal, check_params};
 use crate::rounds::Round;
+use crate::route::{Route, Sent};
 use crate::shared::Shared;
 use crate::trail::{Failure, Trail};
 use crate::upstream::Upstream;
-use crate::{search, subscriptions};
+use crate::{search, subscriptions, tasks};
 
 pub(crate) struct Router(pub Arc<Shared>);
 
@@ -48,6 +50,19 @@ impl Handler for Router {
                     trail.end(outcome)
                 })
             }
+            // Polls are too many to record, and change nothing.
+            Method::GetTask => Box::pin(async move {
+                let caller = shared.caller(request.context.principal());
+                tasks::answer(shared, caller, request, None).await.map_err(Failure::into_error)
+            }),
+            Method::UpdateTask | Method::CancelTask => {
+                let (mut trail, caller) = begin(&request);
+                Box::pin(async move {
+                    let outcome = tasks::answer(shared, caller, request, Some(&mut trail)).await;
+                    trail.end(outcome)
+                })
+            }
+            Method::ListTasks => Box::pin(shared.tasks.answer(request)),
             Method::Listen => Box::pin(async move { subscriptions::serve(shared, &request).await }),
             _ => Box::pin(describe(shared, request)),
         }
@@ -68,15 +83,22 @@ async fn describe(shared: &Shared, request: Request) -> Result<Payload> {
 }
 
 /// Counts a request toward the limits of its caller, and of the tool if it is to be sent there.
-fn count<'a>(
+async fn count<'a>(
     shared: &'a Shared,
     caller: &Caller,
     found: Option<&Found>,
-    round: Option<&Round>,
+    due: Due<'_>,
 ) -> Result<Permit<'a>, Refusal> {
+    shared.meters.take(shared.tasks.replicas(), &caller.charges(found), due).await
+}
+
+fn due<'a>(shared: &Shared, request: &Request, round: Option<&'a Round>) -> Due<'a> {
     let limits = &shared.fleet.limits;
-    let later = round.and_then(|round| round.previous.as_ref()).filter(|(stay, _)| stay.count <= limits.max_rounds);
-    shared.meters.take(&caller.charges(&shared.meters, found), later.map(|(_, token)| (&**token, limits.input_timeout)))
+    match round.and_then(|round| round.previous.as_ref()).filter(|(stay, _)| stay.count <= limits.max_rounds) {
+        _ if request.context.task_id().is_some() => Due::Concurrency,
+        Some((_, token)) => Due::Round(token, limits.input_timeout),
+        None => Due::All,
+    }
 }
 
 /// Everything that decides whether a call of a tool or prompt that the caller sees is sent.
@@ -97,73 +119,124 @@ async fn named(shared: &Shared, caller: Caller, mut request: Request, trail: &mu
     let helper = search::Helper::named_in(&request).filter(|_| kind == Kind::Tool && caller.searches());
     if let Some(helper) = helper {
         if helper != search::Helper::Call {
-            let _permit = count(shared, &caller, None, None)?;
+            let _permit = count(shared, &caller, None, Due::All).await?;
             trail.name_tool(&helper.name().into());
             return Box::pin(helper.answer(&caller, request)).await;
         }
         search::unwrap(&mut request)?;
         trail.note_request(&request);
     }
-    let round = Round::open(&caller.generation.config.sealer, &mut request);
+    let round = Round::open(shared.sealer(), &mut request);
     let found = caller.look_up(kind, &request.require_target().map_err(Refusal::plain)?).await;
     let verdict = found.as_ref().map_or(Ok(()), |found| {
         trail.aim(&found.upstream, &found.item.entry.id, (kind == Kind::Tool).then_some(&found.item.exposed));
         round.as_ref().map_err(|error| Refusal::plain(error.clone()))?;
+        if request.context.demands_task() && found.item.tasks == Tasking::Nobody {
+            return Err(Refusal::plain(Error::not_a_task()));
+        }
         admit(&mut caller.judge(), found, &mut request)
     });
     // A refused call costs its own caller, and takes nothing from a tool's limits, which others may share.
-    let _permit = count(shared, &caller, found.as_ref().ok().filter(|_| verdict.is_ok()), round.as_ref().ok())?;
-    let (found, round) = match found {
+    let admitted = found.as_ref().ok().filter(|_| verdict.is_ok());
+    let is_ours = admitted.is_some_and(|found| found.item.tasks == Tasking::Gateway);
+    let becomes_task = is_ours && request.context.takes_tasks() && round.as_ref().is_ok_and(|it| it.previous.is_none());
+    let due = if becomes_task { Due::Rates } else { due(shared, &request, round.as_ref().ok()) };
+    let _permit = count(shared, &caller, admitted, due).await?;
+    let (Found { upstream, item }, round) = match found {
         Ok(found) => (verdict.map(|()| found)?, round?),
-        Err(missing) => {
-            let refusal = Box::pin(caller.refusal(kind, &request.require_target()?, missing)).await;
-            return Err(if helper.is_some() { search::for_the_model(refusal) } else { refusal }.into());
-        }
+        Err(missing) => return Err(Box::pin(refuse(&caller, kind, &request, missing, helper.is_some())).await),
     };
-
-    let (Found { upstream, item }, principal) = (found, caller.principal().cloned());
+    let principal = caller.principal().cloned();
     drop(caller);
+    if becomes_task {
+        // Its worker comes this way again, so it starts from the call as it was made.
+        let mut call = round.asked;
+        call.idempotent = request.idempotent;
+        return Ok(Box::pin(shared.tasks.start(call)).await?);
+    }
     request.params.fields.set("name", &*item.entry.id);
-    let mut result = forward(shared, &upstream, request, Some(&round), trail).await?;
-    item.entry.contract.verify(&result)?;
-    // With one upstream every URI leads back, and a large result is not worth searching.
-    if shared.generation.load().upstreams.len() > 1 && links::has_uris(&result) {
-        let uris = Box::pin(Uris::new(shared, principal.as_ref(), Patience::None)).await;
-        links::rewrite(&mut result, &|uri| uris.outward(&upstream, uri));
+    request.task_support = item.entry.task_support.clone();
+    let (mut result, route) = match is_ours {
+        true => Box::pin(forward_patiently(shared, &upstream, request, &round, trail)).await?,
+        false => forward(shared, &upstream, request, Some(&round), trail).await?,
+    };
+    match route {
+        Some(route) => Box::pin(tasks::seal(shared, &mut result, route, &item.entry.id, &round.asked.context)).await?,
+        None => finish(shared, &upstream, Some(&item), principal.as_ref(), &mut result).await?,
     }
     Ok(result)
 }
 
-/// Sends a request to the caller's variant, or to the server on which an earlier round ran.
+async fn refuse(caller: &Caller, kind: Kind, request: &Request, missing: Missing, is_argument: bool) -> Failure {
+    let name = request.target().unwrap_or_default();
+    let refusal = caller.refusal(kind, &name, missing).await;
+    // A task that is recovered while its upstream is still starting waits for it.
+    if request.context.task_id().is_some() && caller.absentee(kind, &name).is_some() {
+        return refusal.error.with_kind(ErrorKind::Unavailable).into();
+    }
+    if is_argument { search::for_the_model(refusal) } else { refusal }.into()
+}
+
+/// Checks an upstream's result, and makes its links lead back.
+pub(crate) async fn finish(
+    shared: &Shared,
+    upstream: &Upstream,
+    item: Option<&Item>,
+    caller: Option<&Principal>,
+    result: &mut Payload,
+) -> Result<()> {
+    item.map_or(Ok(()), |item| item.entry.contract.verify(result))?;
+    // With one upstream every URI leads back, and a large result is not worth searching.
+    if shared.generation.load().upstreams.len() > 1 && links::has_uris(result) {
+        let uris = Box::pin(Uris::new(shared, caller, Patience::None)).await;
+        links::rewrite(result, &|uri| uris.outward(upstream, uri));
+    }
+    Ok(())
+}
+
+/// [`forward`] for a tool with `task = true`, whether a worker or the caller waits for it.
+async fn forward_patiently(
+    shared: &Shared,
+    upstream: &Upstream,
+    mut request: Request,
+    round: &Round,
+    trail: &mut Trail<'_>,
+) -> Result<Sent> {
+    request.context.hide_extension(TASKS);
+    let sink = request.context.sink().clone();
+    let sending = async { forward(shared, upstream, request, Some(round), trail).await.map_err(Failure::into_error) };
+    sink.as_long_as_a_task(shared.fleet.limits.task_ttl, sending).await
+}
+
+/// Sends a request to the caller's variant, or to the server on which an earlier round ran. The route
+/// is that of the task which the upstream has made of it.
 async fn forward(
     shared: &Shared,
-    upstream: &Arc<Upstream>,
+    upstream: &Upstream,
     request: Request,
     round: Option<&Round>,
     trail: &mut Trail<'_>,
-) -> Outcome {
-    let stay = round.and_then(Round::stay);
-    if stay.is_some_and(|stay| stay.upstream != **upstream.name()) {
-        return Err(Refusal::plain(Sealer::stale("is from another upstream")).into());
-    }
-    let began_on = stay.and_then(|stay| upstream.variants.iter().find(|variant| *variant.name == stay.variant));
-    let variant = began_on.unwrap_or_else(|| upstream.variant(request.context.principal()));
-    began_on.inspect(|variant| trail.name_variant(variant));
-    let held = stay.and_then(|stay| shared.fleet.get(stay.backend));
-    let (outcome, replica) = match &held {
-        Some(replica) => (
-            Box::pin(replica.send(request, true))
-                .await
-                .inspect(|_| round.iter().for_each(|round| round.settle(replica))),
-            replica,
-        ),
-        None => variant.send(request).await,
+) -> Result<Sent, Failure> {
+    let (mut result, route) = match round.and_then(Round::stay).map(|stay| &stay.route) {
+        Some(route) if route.upstream != **upstream.name() => {
+            return Err(Refusal::plain(Sealer::stale("is from another upstream")).into());
+        }
+        Some(route) => {
+            route.variant(upstream).inspect(|variant| trail.name_variant(variant));
+            Box::pin(route.follow(shared, upstream, request)).await?
+        }
+        None => Route::begin(shared, upstream, upstream.variant(request.context.principal()), request).await?,
     };
-    let mut result = outcome?;
-    if let Some(round) = round.filter(|_| result.is_input_required()) {
-        round.close(&mut result, (upstream, variant, replica), shared.fleet.limits.input_timeout)?;
+    match (route, round) {
+        (Some(route), Some(round)) if result.is_input_required() => {
+            let limits = &shared.fleet.limits;
+            let lifetime = round.asked.context.task_id().map_or(limits.input_timeout, |_| limits.task_ttl);
+            round.close(shared.sealer(), &mut result, route, lifetime)?;
+            Ok((result, None))
+        }
+        (route, _) if result.is_task() => Ok((result, route)),
+        _ => Ok((result, None)),
     }
-    Ok(result)
 }
 
 fn check_scopes(upstream: &Upstream, caller: Option<&Principal>) -> Result<(), Refusal> {
@@ -172,8 +245,8 @@ fn check_scopes(upstream: &Upstream, caller: Option<&Principal>) -> Result<(), R
 
 async fn read(shared: &Shared, caller: Caller, mut request: Request, trail: &mut Trail<'_>) -> Outcome {
     trail.check_room().and_then(|()| check_params(&request.params.fields))?;
-    let (principal, round) = (caller.principal().cloned(), Round::open(&caller.generation.config.sealer, &mut request));
-    let _permit = count(shared, &caller, None, round.as_ref().ok())?;
+    let (principal, round) = (caller.principal().cloned(), Round::open(shared.sealer(), &mut request));
+    let _permit = count(shared, &caller, None, due(shared, &request, round.as_ref().ok())).await?;
     let uri = request.require_target().map_err(Refusal::plain)?.into_owned();
     let (upstream, original) = Uris::of(shared, caller, Patience::Wait).await.inward(&uri)?;
     trail.aim(&upstream, original, None);
@@ -183,7 +256,7 @@ async fn read(shared: &Shared, caller: Caller, mut request: Request, trail: &mut
         Err(Failure::Failed(error)) if error.kind() == ErrorKind::ResourceNotFound => {
             Err(Error::resource_not_found(&uri).into())
         }
-        outcome => outcome,
+        outcome => outcome.map(|(result, _)| result),
     }?;
     let uris = Uris::new(shared, principal.as_ref(), Patience::None).await;
     // The content of a folder may hold files that are not granted.
@@ -203,7 +276,7 @@ async fn read(shared: &Shared, caller: Caller, mut request: Request, trail: &mut
 
 async fn complete(shared: &Shared, caller: Caller, mut request: Request, trail: &mut Trail<'_>) -> Outcome {
     trail.check_room().and_then(|()| check_params(&request.params.fields))?;
-    let _permit = count(shared, &caller, None, None)?;
+    let _permit = count(shared, &caller, None, Due::All).await?;
     let mut reference = request.params.fields.get("ref").and_then(|json| json.to_object().ok()).unwrap_or_default();
     check_params(&reference)?;
     let text = |key| reference.get_str(key).map(String::from);
@@ -233,6 +306,6 @@ async fn complete(shared: &Shared, caller: Caller, mut request: Request, trail: 
     }
     match forward(shared, &upstream, request, None, trail).await {
         Err(Failure::Failed(error)) if error.kind() == ErrorKind::MethodNotFound => nothing(),
-        outcome => outcome,
+        outcome => outcome.map(|(result, _)| result),
     }
 }

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
+use toolbus::toolkit::{Replicas, Sealer, Service, Tasks};
 use toolbus::{Principal, Result};
 
 use crate::Config;
 use crate::audit::Audit;
 use crate::caller::Caller;
+use crate::catalog::discovery;
 use crate::generation::Generation;
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::policy::Meters;
+use crate::route::Arrivals;
 use crate::upstream::Fleet;
 
 /// How often servers that a reload has retired are looked at.
@@ -27,16 +30,35 @@ pub(crate) struct Shared {
     pub meters: Meters,
     pub metrics: Metrics,
     pub links: Links,
+    pub tasks: Tasks,
+    /// How other replicas reach this one's servers.
+    pub service: Option<Service>,
     was_ready: AtomicBool,
 }
 
 impl Shared {
-    pub fn start(config: Config) -> Result<Arc<Self>> {
+    pub async fn start(config: Config) -> Result<Arc<Self>> {
+        let (store, name) = (config.open_store().await?, discovery::identity().name);
+        let tasks = Tasks::new(Replicas::join(&name, store, config.secret.as_ref(), config.limits.clone()).await);
         let (fleet, metrics) = (Fleet::new(config.limits.clone()), Metrics::new());
         let audit = config.audit.as_ref().map(|audit| Audit::open(audit, metrics.audit_dropped.clone())).transpose()?;
         let generation = ArcSwap::from_pointee(Generation::new(config, audit, &fleet, None));
         let (reloaded, meters, was_ready) = Default::default();
-        Ok(Arc::new(Self { generation, reloaded, fleet, meters, metrics, links: Links::new(), was_ready }))
+        Ok(Arc::new_cyclic(|own| {
+            let service = tasks.replicas().serve(Arc::new(Arrivals(own.clone())));
+            Self { generation, reloaded, fleet, meters, metrics, links: Links::new(), tasks, service, was_ready }
+        }))
+    }
+
+    pub fn sealer(&self) -> &Sealer {
+        self.tasks.replicas().sealer()
+    }
+
+    /// Waits until no answer that comes by way of another replica is awaited or being worked on.
+    pub async fn answered(&self) {
+        while self.service.as_ref().is_some_and(|service| self.fleet.has_parked_calls() || !service.is_idle()) {
+            tokio::time::sleep(SWEEP / 10).await;
+        }
     }
 
     pub fn caller(&self, principal: Option<&Principal>) -> Caller {

@@ -19,6 +19,14 @@ pub(crate) enum Failure {
     Failed(Error),
 }
 
+impl Failure {
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Refused(Refusal { error, .. }) | Self::Failed(error) => error,
+        }
+    }
+}
+
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
@@ -47,6 +55,8 @@ impl<'a> Trail<'a> {
             Method::CallTool => "tools/call",
             Method::GetPrompt => "prompts/get",
             Method::ReadResource => "resources/read",
+            Method::UpdateTask => "tasks/update",
+            Method::CancelTask => "tasks/cancel",
             _ => "completion/complete",
         };
         let tenant = caller.tenant().map(|tenant| tenant.name.clone());
@@ -77,6 +87,7 @@ impl<'a> Trail<'a> {
     pub fn note_request(&mut self, request: &Request) {
         if let Some((audit, record)) = self.audited.as_deref_mut() {
             record.name = request.target().map(|name| format!("{name:.512}"));
+            record.task = request.context.task_id().map(String::from).or_else(|| task_in(&request.params));
             record.arguments = request.arguments().and_then(|arguments| audit.disclose(arguments));
         }
     }
@@ -113,6 +124,11 @@ impl<'a> Trail<'a> {
             Err(Failure::Failed(error)) => (Err(error), None),
             Err(Failure::Refused(Refusal { reason, error })) => (Err(error), Some(reason)),
         };
+        if let (Some(record), Ok(created)) = (self.record(), &outcome)
+            && created.is_task()
+        {
+            record.task = task_in(created);
+        }
         self.outcome = match outcome_name(&outcome) {
             "failed" if reason.is_some() => "denied",
             name => name,
@@ -122,6 +138,11 @@ impl<'a> Trail<'a> {
         }
         outcome
     }
+}
+
+/// An upstream's sealed id is long, and its start tells it from others.
+fn task_in(message: &Payload) -> Option<String> {
+    message.fields.get_str("taskId").map(|id| format!("{id:.32}"))
 }
 
 impl Drop for Trail<'_> {

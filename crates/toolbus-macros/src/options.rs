@@ -31,6 +31,8 @@ const TOOL: &[&str] = &[
     "additive",
     "idempotent",
     "closed_world",
+    "task",
+    "requires_task",
     "requires(elicitation, sampling, roots)",
     "input_schema = json!(…)",
     "output_schema = json!(…)",

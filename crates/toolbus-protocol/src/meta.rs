@@ -128,3 +128,18 @@ pub const BUDGET: &str = "toolbus/budgetMs";
 /// # Ok::<(), serde_json::Error>(())
 /// ```
 pub const TENANT: &str = "toolbus/tenant";
+
+/// On a task: its latest progress, as the params of a progress notification.
+///
+/// ```
+/// assert_eq!(toolbus_protocol::meta::PROGRESS, "toolbus/progress");
+/// ```
+pub const PROGRESS: &str = "toolbus/progress";
+
+/// On a server's description: each of its tools that may become a task says so in `execution`. The
+/// extension lets a server decide for each call.
+///
+/// ```
+/// assert_eq!(toolbus_protocol::meta::TASKS_DECLARED, "toolbus/tasksDeclared");
+/// ```
+pub const TASKS_DECLARED: &str = "toolbus/tasksDeclared";

@@ -32,6 +32,12 @@ open_enum! {
         Complete = "completion/complete",
         /// Opens a stream of change notifications.
         Listen = "subscriptions/listen",
+        /// Asks how a task is doing.
+        GetTask = "tasks/get",
+        /// Answers a task's questions.
+        UpdateTask = "tasks/update",
+        /// Withdraws a task.
+        CancelTask = "tasks/cancel",
         /// Asks the client's user.
         Elicit = "elicitation/create",
         /// Asks the client's model.
@@ -54,6 +60,8 @@ open_enum! {
         ResourcesChanged = "notifications/resources/list_changed",
         /// A resource's content changed.
         ResourceUpdated = "notifications/resources/updated",
+        /// A task changed.
+        TaskChanged = "notifications/tasks",
         /// Legacy: opens a session.
         Initialize = "initialize",
         /// Legacy: completes the handshake.
@@ -66,6 +74,12 @@ open_enum! {
         Subscribe = "resources/subscribe",
         /// Legacy: stops watching a resource.
         Unsubscribe = "resources/unsubscribe",
+        /// Legacy: waits for a task's result.
+        TaskResult = "tasks/result",
+        /// Legacy: lists the caller's tasks.
+        ListTasks = "tasks/list",
+        /// Legacy: a task's status changed.
+        TaskStatus = "notifications/tasks/status",
     }
 }
 
@@ -78,6 +92,16 @@ impl Method {
             Self::ReadResource => Some("uri"),
             _ => None,
         }
+    }
+
+    /// Whether it is one of the requests that the tasks extension has.
+    pub fn is_about_task(&self) -> bool {
+        matches!(self, Self::GetTask | Self::UpdateTask | Self::CancelTask)
+    }
+
+    /// The member of `params` that the `Mcp-Name` header repeats.
+    pub fn name_key(&self) -> Option<&'static str> {
+        self.target_key().or(self.is_about_task().then_some("taskId"))
     }
 
     /// The member of the result that holds the items, for a method that lists.

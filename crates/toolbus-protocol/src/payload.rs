@@ -60,6 +60,11 @@ impl Payload {
         self.result_type() == "input_required"
     }
 
+    /// Whether this result says that the call has become a task.
+    pub fn is_task(&self) -> bool {
+        self.result_type() == "task"
+    }
+
     /// Adds what the modern revision requires of a result, where it is missing. The cache hints
     /// added are the ones that promise nothing.
     pub fn fill_required(&mut self, cacheable: bool) {

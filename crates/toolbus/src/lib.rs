@@ -27,7 +27,7 @@
 //!
 //! The features `http-server`, `http-client` and `file-provider` are on by default. A server on
 //! stdio needs none of them. `auth` adds OAuth and API keys, `tls` serves HTTPS, `telemetry` sets up logs,
-//! and `otlp` adds the export of traces.
+//! `otlp` adds the export of traces, and `sqlite` and `redis` add those [stores](store).
 
 mod attributes;
 #[cfg(feature = "file-provider")]
@@ -57,7 +57,7 @@ pub mod prelude {
     pub use crate::client::Client;
     #[cfg(feature = "http-server")]
     pub use crate::server::ServeHttp;
-    pub use crate::server::{Args, Ask, Cancellation, Progress, Scoped, Server, State};
+    pub use crate::server::{Args, Ask, Cancellation, Detach, Progress, Scoped, Server, State};
     #[cfg(feature = "http-client")]
     pub use crate::transport::Http;
     pub use crate::transport::Process;
@@ -68,9 +68,9 @@ pub mod prelude {
 pub mod server {
     pub use toolbus_core::edge::Endpoint;
     pub use toolbus_core::server::{
-        Amendment, Args, Ask, Cancellation, Declare, Definition, FromCall, Function, Invocation, Items, Progress,
-        PromptDef, PromptOutput, Provider, ResourceDef, ResourceOutput, Scoped, Server, ServerHandle, Signature, State,
-        ToolDef, ToolOutput, Uri,
+        Amendment, Args, Ask, Cancellation, Declare, Definition, Detach, FromCall, Function, Invocation, Items,
+        Progress, PromptDef, PromptOutput, Provider, ResourceDef, ResourceOutput, Scoped, Server, ServerHandle,
+        Signature, State, ToolDef, ToolOutput, Uri,
     };
     pub use toolbus_core::{Shutdown, termination};
     #[cfg(feature = "http-server")]
@@ -91,9 +91,16 @@ pub mod auth {
     pub use toolbus_http::{Auth, Authenticator, Authorizer, Refused};
 }
 
+/// Where tasks, keys and counts are kept, so that they outlive a process or are shared by replicas.
+pub mod store {
+    pub use toolbus_core::store::*;
+    #[cfg(any(feature = "redis", feature = "sqlite"))]
+    pub use toolbus_store::open;
+}
+
 /// Calling a server.
 pub mod client {
-    pub use toolbus_core::client::{Client, ClientBuilder, Pending, Subscription};
+    pub use toolbus_core::client::{Client, ClientBuilder, Pending, Started, Subscription, TaskHandle};
 }
 
 /// The ways in which a client reaches a server.
@@ -108,10 +115,11 @@ pub mod toolkit {
     pub use toolbus_core::client::{Catalog, Connection, Entry, List, Resubscribe};
     pub use toolbus_core::edge::{Ending, Exchange, Frame, Origin, Peer};
     pub use toolbus_core::mirror::ParamHeaders;
+    pub use toolbus_core::replicas::{Replicas, Service};
     pub use toolbus_core::transport::{Driver, Inbox, Wire};
     pub use toolbus_core::{
-        Access, Backoff, Binding, Call, Contract, Event, Hub, Outbound, Pages, Place, Quota, Sealer, Sink, UriTemplate,
-        outcome_name,
+        Access, Backoff, Binding, Call, Contract, Event, Hub, Outbound, Pages, Place, Quota, Sealer, Sink, Tasks,
+        UriTemplate, outcome_name,
     };
     pub use toolbus_protocol::{Malformed, Message, Packet, RequestId, RpcError, meta};
 }

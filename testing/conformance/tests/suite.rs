@@ -11,10 +11,8 @@ use toolbus_gateway::{Config, Gateway};
 
 const REVISIONS: [&str; 2] = ["2025-11-25", "2026-07-28"];
 
-/// Scenarios of features that toolbus does not have.
-fn is_out_of_scope(scenario: &str) -> bool {
-    scenario.starts_with("tasks-")
-}
+/// The suite reports its one check as skipped for every server, without a request.
+const EMPTY_SCENARIO: &str = "tasks-status-notifications";
 
 /// Scenarios of 2026-07-28 that a gateway cannot pass for an upstream that speaks 2025-11-25.
 const NEED_A_MODERN_UPSTREAM: &[(&str, &str)] = &[
@@ -25,6 +23,7 @@ const NEED_A_MODERN_UPSTREAM: &[(&str, &str)] = &[
     ),
     ("input-required-result-basic-list-roots", "a legacy upstream gets its roots from the config, not from the caller"),
     ("input-required-result-multiple-input-requests", "one of its three questions is for the caller's roots"),
+    ("tasks-required-task-error", "for a legacy tool that runs only as a task, the gateway waits in place of refusing"),
 ];
 
 /// The faults of each scenario that has any.
@@ -39,12 +38,13 @@ async fn run(leg: &str, target: [&str; 2], revision: &str) -> BTreeMap<String, V
     let (mut faults, mut passed) = (BTreeMap::new(), 0);
     let listed = Command::new("node").arg(&suite).args(["list", "--requirements", revision]).output().await.unwrap();
     let listed = String::from_utf8(listed.stdout).unwrap();
-    for scenario in scenarios(&listed, leg).into_iter().filter(|scenario| !is_out_of_scope(scenario)) {
+    for scenario in scenarios(&listed, leg) {
         let checks = checks(results.path(), leg, scenario);
         let bad = checks.iter().filter(|check| check["status"] == "FAILURE" || check["status"] == "WARNING");
         let mut bad: Vec<_> =
             bad.map(|check| format!("{} {}: {}", check["status"], check["id"], check["errorMessage"])).collect();
-        if !checks.iter().any(|check| check["status"] == "SUCCESS") {
+        let expected = if scenario == EMPTY_SCENARIO { "SKIPPED" } else { "SUCCESS" };
+        if !checks.iter().any(|check| check["status"] == expected) {
             bad.push("no check succeeded".into());
         }
         if bad.is_empty() {
@@ -103,8 +103,8 @@ async fn server() -> (Child, String) {
 
 async fn through_gateway(settings: &str, revision: &str) -> BTreeMap<String, Vec<String>> {
     let (_server, url) = server().await;
-    let text = format!("[upstreams.server]\nurl = {url:?}\nprefix = \"\"\n{settings}");
-    let gateway = Gateway::start(Config::parse(&text, "toolbus.toml", |_| None).unwrap()).unwrap();
+    let text = format!("store = \"memory\"\n[upstreams.server]\nurl = {url:?}\nprefix = \"\"\n{settings}");
+    let gateway = Gateway::start(Config::parse(&text, "toolbus.toml", |_| None).unwrap()).await.unwrap();
     let listener = gateway.bind(Some("127.0.0.1:0")).await.unwrap();
     let url = listener.url();
     tokio::spawn(listener.serve_until(std::future::pending()));

@@ -1,8 +1,10 @@
 //! What the tests and the processes that they start share.
 
+mod jobs;
 mod recorder;
 mod sample;
 
+pub use jobs::{Journal, jobs};
 pub use recorder::{WIRE_LOG_DIR, logged, record};
 pub use sample::sample;
 

@@ -38,7 +38,7 @@ pub(crate) struct Settings {
 impl Settings {
     /// What was declared outright, and what the callbacks imply.
     pub fn capabilities(&self) -> ClientCapabilities {
-        let mut all = self.declared.clone();
+        let mut all = if self.relay { self.declared.clone() } else { self.declared.clone().with_tasks() };
         if self.inputs.handles(&Method::Elicit) {
             all.elicitation.get_or_insert_with(|| Map::from_iter([("form".to_owned(), Map::new().into())]));
         }

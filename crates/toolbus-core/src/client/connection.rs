@@ -96,12 +96,17 @@ impl Connection {
     /// Whether the server is reached with no process and no session, so that the connection holds
     /// nothing of one caller's that another could see.
     pub fn is_stateless(&self) -> bool {
-        self.inner.current().is_some_and(|link| link.legacy.is_none() && link.line.wire.has_streams())
+        self.inner.current().is_some_and(|link| link.is_stateless())
     }
 
     /// Whether a call waits for its caller's answer.
     pub fn has_parked_calls(&self) -> bool {
         self.inner.current().is_some_and(|link| link.legacy.as_ref().is_some_and(|session| session.has_parked_calls()))
+    }
+
+    /// Whether the process or session has a task that has not been seen to end.
+    pub fn has_open_tasks(&self) -> bool {
+        self.inner.current().is_some_and(|link| !link.tasks.is_empty())
     }
 
     /// Waits until the present process or session is lost, and says why.

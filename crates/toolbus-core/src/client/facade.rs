@@ -8,9 +8,11 @@ use tokio_util::sync::CancellationToken;
 use toolbus_protocol::types::*;
 use toolbus_protocol::{Json, Method, Object, Payload, Revision};
 
+use super::pending::Course;
 use super::tools::Declared;
-use super::{Catalog, ClientBuilder, Connection, Pending, Resubscribe, Settings, Subscription};
-use crate::transport::Transport;
+use super::{Catalog, ClientBuilder, Connection, Pending, Resubscribe, Settings, Subscription, TaskHandle};
+use crate::tasks::Poller;
+use crate::transport::{Transport, spawn_if_running};
 use crate::{Call, Context, Error, ErrorKind, Filter, Next, Outbound, Request, Result, Snapshot, Timeout, rounds};
 
 /// A connection to one server, of any revision. Clones share it.
@@ -52,8 +54,9 @@ impl Client {
         let listing = filters.around(sending.clone().into_handler()).behind(Arc::new(timeout)).into_handler();
         let catalog = Catalog::new(&format!("the server {name:?}"), listing, limits, refresh, validate);
         catalog.expect(&link.server.capabilities);
+        let lists_first = validate || (link.legacy.is_some() && link.server.capabilities.has_tasks());
         let chain = filters
-            .around(sending.behind(Arc::new(Declared { catalog: catalog.clone(), validate, retry })).into_handler());
+            .around(sending.behind(Arc::new(Declared { catalog: catalog.clone(), lists_first, retry })).into_handler());
         let (revision, server) = (link.revision, link.server.clone());
         Ok(Self(Arc::new(Inner { connection, chain, revision, server, catalog, closed: CancellationToken::new() })))
     }
@@ -104,6 +107,7 @@ impl Client {
     /// Calls a tool. `arguments` is anything that serializes to an object, or `()` for none.
     ///
     /// A tool that fails gives `Ok`, with [`CallToolResult::failed`] set, for the model to read.
+    /// If the server makes the call a task, awaiting it waits for the task; see also [`Pending::start`].
     pub fn call_tool(&self, name: &str, arguments: impl Serialize) -> Pending<CallToolResult> {
         Pending::new(self, Method::CallTool, named(name, &arguments))
     }
@@ -154,13 +158,38 @@ impl Client {
         Context { log_level: self.settings().log.as_ref().map(|(level, _)| level.clone()), ..snapshot.into() }
     }
 
-    /// Runs a request through all its rounds. Each round has the whole timeout.
-    pub(super) async fn send(&self, request: Request, timeout: Timeout) -> Result<Payload> {
+    /// Runs a request through all its rounds and then its task. Each request has the whole timeout.
+    pub(super) async fn send(&self, request: Request, timeout: Timeout, course: Course) -> Result<Payload> {
         let (settings, round) = (self.settings(), self.0.chain.clone().behind(Arc::new(timeout)).into_handler());
-        let snapshot = request.context.snapshot.clone();
-        snapshot
-            .bound(rounds::complete(&*round, request, &settings.limits, |question| settings.inputs.answer(question)))
-            .await
+        let (context, answer) = (request.context.clone(), |question| settings.inputs.answer(question));
+        let follow = async |id: &str| Poller::new(&*round, id, &context, timeout.in_all()).outcome(answer).await;
+        let work = async {
+            if let Course::Resumed(id) = &course {
+                return Box::pin(follow(id)).await;
+            }
+            let tool = request.params.fields.get("name").filter(|_| request.method == Method::CallTool).cloned();
+            let result = rounds::complete(&*round, request, &settings.limits, answer).await?;
+            let is_awaited = course == Course::Whole && tool.is_some() && result.is_task();
+            let Some(id) = result.fields.get_str("taskId").filter(|_| is_awaited) else { return Ok(result) };
+            let mut unwanted = Unwanted(Some((self.task(&id), context.snapshot.clone().without_budget())));
+            let result = Box::pin(follow(&id)).await?;
+            unwanted.0 = None;
+            let tools = self.0.catalog.kept(&Method::ListTools, &context.snapshot);
+            let declared = tools.as_ref().and_then(|tools| tools.get(&tool.as_ref()?.as_str()?));
+            declared.map_or(Ok(()), |tool| tool.contract.verify(&result)).map(|()| result)
+        };
+        context.snapshot.bound(work).await
+    }
+}
+
+/// Cancels the task of a call that its caller has given up, since nobody else knows its id.
+struct Unwanted(Option<(TaskHandle, Snapshot)>);
+
+impl Drop for Unwanted {
+    fn drop(&mut self) {
+        if let Some((task, caller)) = self.0.take() {
+            spawn_if_running(caller.scope(async move { drop(task.cancel().await) }));
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use toolbus_protocol::types::{LogLevel, LogMessage};
 use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, RpcError, meta};
 
 use super::Settings;
-use crate::legacy::{Question, Questions};
+use crate::legacy::{Question, Questions, related_to};
 use crate::transport::Wire;
 use crate::{Change, Context, Error, Hub, Limits, Request};
 
@@ -144,9 +144,15 @@ impl Inbox {
             return tracing::warn!(method = method.as_str(), "ignored a request from a server that has no session");
         };
         let named = params.meta.remove(meta::RELATED_REQUEST);
-        let owner = stream.or_else(|| number(named.as_ref()?));
         let question = Question::new(wire, revision, id.clone(), method, &params);
         let mut calls = self.calls.lock();
+        let of_task = related_to(&params).and_then(|task| {
+            let awaits = |Request { method, params, .. }: &Request| {
+                *method == Method::TaskResult && params.fields.get_str("taskId").is_some_and(|id| id == task)
+            };
+            calls.iter().find(|(_, call)| awaits(&call.request)).map(|(id, _)| *id)
+        });
+        let owner = of_task.or(stream).or_else(|| number(named.as_ref()?));
         let candidates = match owner {
             Some(owner) => calls.get_mut(&owner).into_iter().collect(),
             None if self.settings.shared => Vec::new(),

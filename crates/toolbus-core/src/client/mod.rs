@@ -9,8 +9,10 @@ pub(crate) mod inbox;
 mod inputs;
 mod line;
 mod negotiate;
+mod open_tasks;
 mod pending;
 mod subscription;
+mod task;
 mod tools;
 
 pub use builder::ClientBuilder;
@@ -24,3 +26,4 @@ pub(crate) use line::Line;
 pub use pending::Pending;
 pub(crate) use subscription::granted;
 pub use subscription::{Resubscribe, Subscription};
+pub use task::{Started, TaskHandle};

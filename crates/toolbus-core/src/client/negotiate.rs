@@ -6,6 +6,7 @@ use std::sync::Arc;
 use toolbus_protocol::types::DiscoverResult;
 use toolbus_protocol::{Json, Method, Object, Payload, Revision, meta};
 
+use super::open_tasks::OpenTasks;
 use super::{Line, Settings};
 use crate::filters::held_timeout;
 use crate::legacy::{self, Upstream};
@@ -18,11 +19,28 @@ pub(super) struct Link {
     pub revision: Revision,
     pub server: DiscoverResult,
     pub legacy: Option<Arc<Upstream>>,
+    pub tasks: OpenTasks,
     identity: Identity,
 }
 
 impl Link {
-    pub async fn call(&self, mut request: Request) -> Result<Payload> {
+    pub fn is_stateless(&self) -> bool {
+        self.legacy.is_none() && self.line.wire.has_streams()
+    }
+
+    pub async fn call(&self, request: Request) -> Result<Payload> {
+        let may_end = matches!(request.method, Method::GetTask | Method::CancelTask);
+        let task = may_end.then(|| request.params.fields.get_str("taskId").unwrap_or_default().into_owned());
+        let result = self.send(request).await?;
+        match task {
+            Some(id) => self.tasks.update(&id, &result),
+            None if !self.is_stateless() && result.is_task() => self.tasks.add(&result, self.line.inbox.limits()),
+            None => {}
+        }
+        Ok(result)
+    }
+
+    async fn send(&self, mut request: Request) -> Result<Payload> {
         match &self.legacy {
             Some(_) if request.method == Method::Discover => return Ok(Payload::encode(&self.server)?),
             Some(session) => return Box::pin(session.call(request)).await,
@@ -116,7 +134,7 @@ impl Negotiation<'_> {
         };
         match probed {
             Ok(Probed::Modern(revision, server)) => {
-                Ok(Link { line, revision, server: *server, legacy: None, identity: Identity::new(settings, revision)? })
+                Ok(Link { line, revision, server: *server, legacy: None, tasks: OpenTasks::default(), identity: Identity::new(settings, revision)? })
             }
             Ok(Probed::Offers(offered)) => {
                 let shared = settings.versions.legacy().find(|revision| offered.iter().any(|name| name == revision.as_str()));
@@ -196,6 +214,7 @@ async fn initialize(line: &Line, settings: &Settings, offer: Option<Revision>) -
         revision,
         server,
         legacy: Some(session),
+        tasks: OpenTasks::default(),
         identity: Identity::new(settings, revision)?,
     })
 }

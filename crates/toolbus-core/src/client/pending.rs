@@ -28,7 +28,8 @@ use crate::{BoxFuture, Call, Error, ErrorKind, Event, Request, Result, Snapshot,
 /// ```
 #[must_use = "a request is sent only when it is awaited"]
 pub struct Pending<T> {
-    client: Client,
+    pub(super) client: Client,
+    course: Course,
     method: Method,
     params: Result<Payload>,
     timeout: Timeout,
@@ -37,11 +38,30 @@ pub struct Pending<T> {
     result: PhantomData<fn() -> T>,
 }
 
+/// What part of a call is waited for.
+#[derive(PartialEq)]
+pub(super) enum Course {
+    Whole,
+    /// Up to where it becomes a task.
+    Detached,
+    /// The task with this id.
+    Resumed(String),
+}
+
 impl<T> Pending<T> {
+    pub(super) fn detached(self) -> Self {
+        Self { course: Course::Detached, ..self }
+    }
+
+    pub(super) fn resuming(self, id: &str) -> Self {
+        Self { course: Course::Resumed(id.into()), ..self }
+    }
+
     pub(super) fn new(client: &Client, method: Method, params: Result<Payload>) -> Self {
         let timeout = client.settings().timeout;
         Self {
             client: client.clone(),
+            course: Course::Whole,
             method,
             params,
             timeout,
@@ -80,13 +100,14 @@ impl<T> Pending<T> {
 
     /// Sends the request, and returns the result as the server wrote it.
     pub async fn raw(self) -> Result<Payload> {
-        let Self { client, method, params, timeout, snapshot, mut on_progress, .. } = self;
+        let Self { client, course, method, params, timeout, snapshot, mut on_progress, .. } = self;
         let request = Request::new(method, params?, client.context(snapshot));
         let on_log = client.settings().log.clone();
         if on_progress.is_none() && on_log.is_none() {
-            return client.send(request, timeout).await;
+            return client.send(request, timeout, course).await;
         }
-        let mut call = Call::new(request.context.sink.clone(), async move { client.send(request, timeout).await });
+        let mut call =
+            Call::new(request.context.sink.clone(), async move { client.send(request, timeout, course).await });
         loop {
             match (call.next().await, &mut on_progress, &on_log) {
                 (Event::Done(outcome), ..) => return outcome,
@@ -130,19 +151,19 @@ impl<T: DeserializeOwned + 'static> IntoFuture for Pending<T> {
     type IntoFuture = BoxFuture<'static, Result<T>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let method = self.method.clone();
-            let fault = |why| Error::new(ErrorKind::Protocol, format!("the server's result for `{method}` {why}"));
-            let mut result = self.raw().await?;
-            if result.result_type() != "complete" {
-                return Err(fault(format!("has the unknown type {:?}", result.result_type())));
-            }
-            result.fields.remove("resultType");
-            // Some servers leave `content` out when they have structured content.
-            if method == Method::CallTool && result.fields.get("content").is_none_or(Json::is_null) {
-                result.fields.set("content", Json::from_iter([]));
-            }
-            result.decode().map_err(|error| fault(format!("is malformed: {error}")))
-        })
+        Box::pin(async move { typed(&self.method.clone(), self.raw().await?) })
     }
+}
+
+pub(super) fn typed<T: DeserializeOwned>(method: &Method, mut result: Payload) -> Result<T> {
+    let fault = |why| Error::new(ErrorKind::Protocol, format!("the server's result for `{method}` {why}"));
+    if result.result_type() != "complete" {
+        return Err(fault(format!("has the unknown type {:?}", result.result_type())));
+    }
+    result.fields.remove("resultType");
+    // Some servers leave `content` out when they have structured content.
+    if *method == Method::CallTool && result.fields.get("content").is_none_or(Json::is_null) {
+        result.fields.set("content", Json::from_iter([]));
+    }
+    result.decode().map_err(|error| fault(format!("is malformed: {error}")))
 }

@@ -11,7 +11,8 @@ use crate::{BoxFuture, ErrorKind, Filter, Next, Request, Result, Retry};
 /// Uses the catalog as it is, and reads it only when a call turns out to need that.
 pub(super) struct Declared {
     pub catalog: Catalog,
-    pub validate: bool,
+    /// Whether a call needs its declaration: for validation, or to ask a legacy server for a task.
+    pub lists_first: bool,
     pub retry: Retry,
 }
 
@@ -24,7 +25,7 @@ impl Declared {
 
     async fn call_tool(&self, request: Request, next: Next) -> Result<Payload> {
         let caller = request.context.snapshot();
-        if self.validate {
+        if self.lists_first {
             // Without a list, the server still checks the call.
             let _ = Box::pin(self.catalog.recent(&Method::ListTools, caller)).await;
         }
@@ -52,7 +53,8 @@ impl Declared {
 async fn send(tool: Option<&Entry>, request: Request, next: &Next) -> Result<Payload> {
     match tool {
         Some(tool) => {
-            let request = Request { idempotent: request.idempotent || tool.idempotent, ..request };
+            let (idempotent, task_support) = (request.idempotent || tool.idempotent, tool.task_support.clone());
+            let request = Request { idempotent, task_support, ..request };
             tool.contract.enforce(request, |request| next.run(request)).await
         }
         None => next.run(request).await,

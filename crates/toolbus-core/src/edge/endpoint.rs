@@ -7,7 +7,9 @@ use toolbus_protocol::{Json, Object, RequestId, Revision, Versions};
 
 use crate::context::Arrival;
 use crate::filters::Inbound;
-use crate::{Context, Handler, Limits, Place, Quota, Request, Result, Shutdown};
+use crate::replicas::Replicas;
+use crate::tasks::Listening;
+use crate::{Context, Handler, Limits, Place, Quota, Request, Result, Shutdown, Tasks};
 
 /// A handler that is ready to be served over any transport, in every allowed revision.
 ///
@@ -32,6 +34,7 @@ struct Inner {
     subscriptions: Quota,
     shutdown: Shutdown,
     trusts_tenant: bool,
+    tasks: Option<Tasks>,
 }
 
 impl Endpoint {
@@ -50,29 +53,29 @@ impl Endpoint {
     /// # Ok(()) }
     /// ```
     pub fn new(info: &Implementation, handler: Arc<dyn Handler>, versions: Versions, limits: Limits) -> Self {
-        Self::trusting(false, info, handler, versions, limits)
+        Self::assemble(false, info, handler, versions, limits, None)
     }
 
-    pub(crate) fn trusting(
+    /// [`Endpoint::new`] for a handler that has these tasks, which from now on run through it. The
+    /// limits are those of their replicas, among which sessions are shared too.
+    pub fn with_tasks(info: &Implementation, handler: Arc<dyn Handler>, versions: Versions, tasks: &Tasks) -> Self {
+        Self::assemble(false, info, handler, versions, tasks.replicas().limits().clone(), Some(tasks.clone()))
+    }
+
+    pub(crate) fn assemble(
         trusts_tenant: bool,
         info: &Implementation,
         handler: Arc<dyn Handler>,
         versions: Versions,
         limits: Limits,
+        tasks: Option<Tasks>,
     ) -> Self {
-        let handler = Arc::new(Inbound(handler));
+        let (handler, shutdown): (Arc<dyn Handler>, _) = (Arc::new(Inbound(Listening(handler))), Shutdown::default());
+        tasks.iter().for_each(|tasks| tasks.attach(&handler, &shutdown));
         let identity = Object::new().with("name", &*info.name).with("version", &*info.version).into();
         let subscriptions =
             Quota::new("subscriptions", "max_subscriptions", limits.max_subscriptions, limits.tenant_share);
-        Self(Arc::new(Inner {
-            handler,
-            identity,
-            versions,
-            limits,
-            subscriptions,
-            shutdown: Shutdown::default(),
-            trusts_tenant,
-        }))
+        Self(Arc::new(Inner { handler, identity, versions, limits, subscriptions, shutdown, trusts_tenant, tasks }))
     }
 
     /// The handler.
@@ -93,6 +96,15 @@ impl Endpoint {
     /// The shutdown that every transport of this endpoint follows.
     pub fn shutdown(&self) -> &Shutdown {
         &self.0.shutdown
+    }
+
+    /// What this endpoint shares with its replicas.
+    pub fn replicas(&self) -> Option<&Replicas> {
+        self.tasks().map(Tasks::replicas)
+    }
+
+    pub(crate) fn tasks(&self) -> Option<&Tasks> {
+        self.0.tasks.as_ref()
     }
 
     pub(crate) fn identity(&self) -> &Json {

@@ -167,6 +167,8 @@ impl Reply {
         let mut tag = None;
         if let Message::Notification { method, params } = &mut message {
             match method {
+                // On a session's own stream it is that of a task, and has its token.
+                Method::Progress if self.id.is_none() => {}
                 Method::Progress => {
                     params.fields.set(meta::PROGRESS_TOKEN, self.progress_token.clone()?);
                     self.progress =

@@ -77,7 +77,14 @@ impl Endpoint {
         };
         let (endpoint, sink) = (self.clone(), request.context.sink.clone());
         let call = Call::new(sink, async move {
+            if matches!(request.method, Method::ListTasks | Method::TaskResult) {
+                return Err(Error::method_not_found(&request.method));
+            }
             let (discover, tool) = (request.method == Method::Discover, request.method == Method::CallTool);
+            if tool {
+                // Here it means nothing, and a legacy upstream would take it for a wish.
+                request.params.fields.remove("task");
+            }
             let answer = endpoint.handler().call(request);
             let outcome = match subscription {
                 Some((_place, closing)) => Box::pin(until_closing(answer, closing)).await,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use toolbus_protocol::{Malformed, Message, Method, Packet, Payload, RequestId, Revision, meta};
+use toolbus_protocol::{Json, Malformed, Message, Method, Packet, Payload, RequestId, Revision, meta};
 
 use super::{Endpoint, Exchange};
 use crate::legacy::Session;
@@ -143,6 +143,21 @@ impl Peer {
     /// The revision of the legacy session, once `initialize` has opened one.
     pub fn revision(&self) -> Option<Revision> {
         self.session.revision()
+    }
+
+    /// What another replica needs to [resume](Peer::resume) the legacy session, once there is one.
+    pub fn memento(&self) -> Option<Json> {
+        self.session.memento()
+    }
+
+    /// Waits until the memento may differ from what it was when this last returned.
+    pub async fn memento_changed(&self) {
+        self.session.changed.notified().await;
+    }
+
+    /// Goes on with a legacy session in place of `initialize`, and opens its subscriptions again.
+    pub async fn resume(&self, memento: &Json, origin: Origin) -> Result<()> {
+        self.session.resume(memento, origin.into_context()).await
     }
 
     /// Says that the client will send nothing more. Subscriptions end, and calls that wait for

@@ -17,9 +17,9 @@ const TARGET: &str = "toolbus::call";
 const CANCELLED: &str = "cancelled";
 
 /// What an endpoint puts in front of its handler.
-pub(crate) struct Inbound(pub Arc<dyn Handler>);
+pub(crate) struct Inbound<H>(pub H);
 
-impl Handler for Inbound {
+impl<H: Handler> Handler for Inbound<H> {
     fn call(&self, mut request: Request) -> BoxFuture<'_, Result<Payload>> {
         if request.method == Method::Listen {
             request.context.snapshot.deadline = None;
@@ -71,7 +71,7 @@ impl Filter for Outbound {
     }
 }
 
-/// One word for how a request ended: `ok`, `input_required`, `tool_error`, or the kind of its error.
+/// One word for how a request ended: `ok`, `input_required`, `task`, `tool_error`, or the kind of its error.
 ///
 /// ```
 /// # use toolbus_core::{Error, ErrorKind, outcome_name};
@@ -81,6 +81,7 @@ pub fn outcome_name(outcome: &Result<Payload>) -> &'static str {
     match outcome {
         Ok(result) if result.fields.get("isError") == Some(&Json::TRUE) => "tool_error",
         Ok(result) if result.is_input_required() => "input_required",
+        Ok(result) if result.is_task() => "task",
         Ok(_) => "ok",
         Err(error) => error.kind().name(),
     }
@@ -210,7 +211,7 @@ impl<'a> Watch<'a> {
     }
 
     fn has_failed(&self) -> bool {
-        !matches!(self.outcome, "ok" | "input_required")
+        !matches!(self.outcome, "ok" | "input_required" | "task")
     }
 }
 

@@ -44,6 +44,10 @@ impl Timeout {
         Self { max, ..self }
     }
 
+    pub(crate) fn in_all(self) -> Duration {
+        self.max
+    }
+
     /// Runs `call`, whose progress goes to `sink`.
     ///
     /// ```

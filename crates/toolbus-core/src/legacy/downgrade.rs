@@ -3,7 +3,7 @@
 //! Members that a revision merely does not know are left in, since every revision tolerates them.
 
 use serde_json::{Value, json};
-use toolbus_protocol::types::{ClientCapabilities, Content, InputRequest};
+use toolbus_protocol::types::{ClientCapabilities, Content, InputRequest, TASKS};
 use toolbus_protocol::{Json, Method, Object, Payload, Revision, RpcError, legacy, meta};
 
 use crate::edge::tool_failure;
@@ -13,6 +13,7 @@ use crate::{Error, ErrorKind, Result};
 /// Drops what a client declares but its revision cannot be asked.
 pub(super) fn client_capabilities(revision: Revision, mut declared: ClientCapabilities) -> ClientCapabilities {
     declared.extra.remove("tasks");
+    declared.extensions.take_if(|all| all.remove(TASKS).is_some() && all.is_empty());
     if revision < Revision::V2025_06_18 {
         declared.elicitation = None;
     }
@@ -50,7 +51,7 @@ fn downgrade_result(revision: Revision, method: &Method, mut result: Payload) ->
     result.meta.remove(meta::SERVER_INFO);
     match method {
         Method::ListTools => edit_each(fields, "tools", tool),
-        Method::CallTool => {
+        Method::CallTool | Method::TaskResult => {
             if let Some(data) = fields.get("structuredContent").filter(|data| !data.is_object()).cloned() {
                 fields.remove("structuredContent");
                 if fields.get("content").and_then(|content| content.to_array().ok()).is_none_or(|all| all.is_empty()) {

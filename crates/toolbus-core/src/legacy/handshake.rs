@@ -1,10 +1,10 @@
 //! The client's half of `initialize`.
 
 use toolbus_protocol::legacy::{InitializeParams, InitializeResult};
-use toolbus_protocol::types::{DiscoverResult, Map};
+use toolbus_protocol::types::{DiscoverResult, Map, TASKS};
 use toolbus_protocol::{Message, Method, Payload, Revision, meta};
 
-use super::downgrade;
+use super::{answer_tasks, downgrade};
 use crate::client::{Line, Settings};
 use crate::{Error, ErrorKind, Request, Result};
 
@@ -21,11 +21,15 @@ pub(crate) async fn initialize(
         capabilities.elicitation.get_or_insert_with(|| options(&["form", "url"]));
         capabilities.sampling.get_or_insert_with(|| options(&["tools"]));
     }
-    let params = InitializeParams::new(
-        offer.as_str(),
-        downgrade::client_capabilities(offer, capabilities),
-        settings.info.clone(),
-    );
+    let mut capabilities = downgrade::client_capabilities(offer, capabilities);
+    // A parked call's stream is not read, so a relay would not hear the server ask about a task.
+    if offer >= Revision::V2025_11_25
+        && !settings.relay
+        && (capabilities.elicitation.is_some() || capabilities.sampling.is_some())
+    {
+        capabilities.extra.insert("tasks".into(), answer_tasks::capability());
+    }
+    let params = InitializeParams::new(offer.as_str(), capabilities, settings.info.clone());
     let request = Request::new(Method::Initialize, Payload::encode(&params)?, line.opening.clone());
     line.inbox.speak(offer);
     let result = line.request(offer, request, None).await?;
@@ -40,7 +44,10 @@ pub(crate) async fn initialize(
     line.inbox.speak(revision);
     line.wire.send(revision, Message::Notification { method: Method::Initialized, params: Payload::default() }).await?;
 
-    capabilities.extra.remove("tasks");
+    capabilities.extensions.iter_mut().for_each(|all| drop(all.remove(TASKS)));
+    if capabilities.extra.remove("tasks").is_some_and(|tasks| tasks.pointer("/requests/tools/call").is_some()) {
+        capabilities.extensions.get_or_insert_default().insert(TASKS.into(), Map::new().into());
+    }
     // 2024-11-05 has completion, but no capability that declares it.
     if revision == Revision::V2024_11_05 {
         capabilities.completions.get_or_insert_default();

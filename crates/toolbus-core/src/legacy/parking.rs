@@ -12,12 +12,14 @@ use toolbus_protocol::types::{ClientCapabilities, InputRequest, InputRequired};
 use toolbus_protocol::{Json, Method, Object, Payload, Revision, meta};
 
 use super::Question;
+use super::remote_tasks::Form;
+use super::task_shape::RELATED;
 use crate::client::Line;
 use crate::seal::random;
 use crate::{Call, Error, Event, Limits, Place, Quota, Request, Result, Sealer, Sink};
 
 /// The most questions that one call may have open at once.
-const OPEN_QUESTIONS: usize = 32;
+pub(super) const OPEN_QUESTIONS: usize = 32;
 
 /// A call that the server is working on.
 struct Live {
@@ -56,7 +58,7 @@ impl Parking {
         !self.parked.lock().is_empty()
     }
 
-    pub async fn start(&self, line: &Line, revision: Revision, request: Request) -> Result<Payload> {
+    pub async fn start(&self, line: &Line, revision: Revision, form: Form, request: Request) -> Result<Payload> {
         // The call outlives this round, so it gets a sink of its own and lets go of the round's span.
         let mut inner = Request { context: request.context.fork(), ..request.clone() };
         if let Some(span) = inner.context.span.take() {
@@ -64,7 +66,7 @@ impl Parking {
         }
         let (line, (sender, questions)) = (line.clone(), mpsc::channel(OPEN_QUESTIONS));
         let call =
-            Call::new(inner.context.sink.clone(), async move { line.request(revision, inner, Some(sender)).await });
+            Call::new(inner.context.sink.clone(), async move { form.send(&line, revision, inner, Some(sender)).await });
         self.follow(Live { call, questions, open: Vec::new(), asked: 0, lacking: None }, &request).await
     }
 
@@ -160,9 +162,10 @@ fn blame(outcome: Result<Payload>, lacking: Option<ClientCapabilities>) -> Resul
 }
 
 /// Drops what has a meaning only inside the session.
-fn modern(question: &InputRequest) -> Result<InputRequest> {
+pub(super) fn modern(question: &InputRequest) -> Result<InputRequest> {
     let mut params = Payload::try_from(question.params.as_ref().unwrap_or(&Json::EMPTY_OBJECT))?;
     params.meta.remove(meta::PROGRESS_TOKEN);
+    params.meta.remove(RELATED);
     params.fields.remove("task");
     if question.method == Method::Elicit {
         params.fields.remove("elicitationId");

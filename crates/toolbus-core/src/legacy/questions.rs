@@ -8,8 +8,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use toolbus_protocol::types::InputRequest;
-use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, RpcError};
+use toolbus_protocol::{Json, Message, Method, Object, Payload, RequestId, Revision, RpcError};
 
+use super::answer_tasks::AnswerTasks;
+use super::task_shape::{RELATED, related, related_to};
 use crate::client::{InFlight, Inputs};
 use crate::transport::{Wire, spawn_if_running};
 use crate::{Error, Result};
@@ -33,11 +35,18 @@ impl Question {
         Self { request, withdrawn: CancellationToken::new(), reply, listed: None, _call: None }
     }
 
+    fn params(&self) -> Payload {
+        self.request.params.as_ref().and_then(|params| Payload::try_from(params).ok()).unwrap_or_default()
+    }
+
     pub async fn answer(mut self, answer: Result<Json, RpcError>) -> Result<()> {
         let Some((wire, revision, id)) = self.reply.take() else { return Ok(()) };
-        let outcome = answer.and_then(|result| {
+        let mut outcome = answer.and_then(|result| {
             Payload::try_from(&result).map_err(|error| RpcError::new(RpcError::INTERNAL_ERROR, error.to_string()))
         });
+        if let (Ok(result), Some(task)) = (&mut outcome, related_to(&self.params())) {
+            result.meta.set(RELATED, related(&task));
+        }
         wire.send(revision, Message::Response { id: Some(id), outcome }).await
     }
 }
@@ -63,17 +72,18 @@ pub(crate) struct Questions {
     open: Open,
     limit: usize,
     stop: CancellationToken,
+    tasks: Arc<AnswerTasks>,
 }
 
 impl Questions {
     pub fn new(inputs: Inputs, limit: usize) -> Self {
-        Self { inputs, open: Open::default(), limit, stop: CancellationToken::new() }
+        Self { inputs, open: Open::default(), limit, stop: CancellationToken::new(), tasks: Arc::default() }
     }
 
     /// `candidates` are the calls that the question may belong to, oldest first. A question that
     /// finds no taker is dropped, and so refused.
     pub fn receive(&self, id: RequestId, mut question: Question, mut candidates: Vec<&mut InFlight>) {
-        let is_for_callback = self.inputs.handles(&question.request.method) || question.request.method == Method::Ping;
+        let is_for_callback = self.inputs.handles(&question.request.method) || !asks_anyone(&question.request.method);
         {
             let mut open = self.open.lock();
             if (is_for_callback && open.len() >= self.limit) || open.contains_key(&id) {
@@ -98,16 +108,33 @@ impl Questions {
     }
 
     fn answer_here(&self, question: Question, candidates: &[&mut InFlight]) {
-        let ping = question.request.method == Method::Ping;
-        let holds: Vec<_> = candidates.iter().filter(|_| !ping).map(|call| call.request.context.sink.hold()).collect();
-        let inputs = self.inputs.clone();
+        let (request, params) = (question.request.clone(), question.params());
+        let asked = candidates.iter().filter(|_| asks_anyone(&request.method));
+        let holds: Vec<_> = asked.map(|call| call.request.context.sink.hold()).collect();
+        let wish = params.fields.get("task").filter(|wish| wish.is_object() && asks_anyone(&request.method));
+        let task = wish.map(|wish| self.tasks.add(wish, self.limit, self.stop.child_token()));
+        let (inputs, tasks) = (self.inputs.clone(), self.tasks.clone());
+        let answer = async move {
+            let _holds = holds;
+            if request.method == Method::Ping { Ok(Json::EMPTY_OBJECT) } else { inputs.answer(request).await }
+        };
         tokio::spawn(async move {
-            let answer =
-                async { if ping { Ok(Json::EMPTY_OBJECT) } else { inputs.answer(question.request.clone()).await } };
-            let answer = question.withdrawn.run_until_cancelled(answer).await;
-            drop(holds);
-            if let Some(answer) = answer {
-                let _ = question.answer(answer.map_err(|error: Error| error.to_rpc())).await;
+            let reply = async {
+                match task {
+                    Some(task) => {
+                        let task = task.map_err(|error| error.to_rpc())?;
+                        let created = Object::new().with("task", task.show());
+                        tokio::spawn(task.run(answer));
+                        Ok(created.into())
+                    }
+                    None if is_about_tasks(&question.request.method) => {
+                        tasks.answer(&question.request.method, &params).await
+                    }
+                    None => answer.await.map_err(|error: Error| error.to_rpc()),
+                }
+            };
+            if let Some(reply) = question.withdrawn.run_until_cancelled(reply).await {
+                let _ = question.answer(reply).await;
             }
         });
     }
@@ -121,6 +148,15 @@ impl Drop for Questions {
     fn drop(&mut self) {
         self.stop.cancel();
     }
+}
+
+fn is_about_tasks(method: &Method) -> bool {
+    matches!(method, Method::GetTask | Method::TaskResult | Method::CancelTask | Method::ListTasks)
+}
+
+/// The client answers the other requests by itself.
+fn asks_anyone(method: &Method) -> bool {
+    *method != Method::Ping && !is_about_tasks(method)
 }
 
 /// Picks the call for a question that names none. The calls all belong to one principal, so a

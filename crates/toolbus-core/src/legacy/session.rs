@@ -1,9 +1,11 @@
 //! A legacy client's session, which turns each of its requests into a stateless one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use toolbus_protocol::legacy::{InitializeParams, SetLevelParams};
 use toolbus_protocol::types::{ListenParams, LogLevel, SubscriptionFilter};
@@ -11,16 +13,28 @@ use toolbus_protocol::{Json, Malformed, Message, Method, Object, Payload, Reques
 
 use super::asking::Asking;
 use super::downgrade;
+use super::served_tasks::{self, ServedTasks};
 use crate::edge::{Endpoint, Exchange, Reply};
-use crate::{Call, Context, Error, ErrorKind, Event, Place, Request, Result, Sink, rounds};
+use crate::{Call, Change, Context, Error, ErrorKind, Event, Place, Request, Result, Sink, rounds};
 
 /// What `initialize` and `logging/setLevel` settled.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Terms {
     revision: Revision,
     capabilities: Json,
     client_info: Option<Json>,
     log_level: LogLevel,
+    /// Whether the server has said that it has tasks.
+    has_tasks: bool,
+    /// The kinds of question that the client can answer as tasks of its own.
+    as_tasks: Vec<Method>,
+}
+
+/// All that another replica needs to go on with a session.
+#[derive(Serialize, Deserialize)]
+struct Memento {
+    terms: Terms,
+    uris: BTreeSet<String>,
 }
 
 pub(crate) struct Session {
@@ -32,6 +46,8 @@ pub(crate) struct Session {
     /// Subscriptions by URI. `None` is the one for the lists.
     watches: Mutex<HashMap<Option<String>, DropGuard>>,
     closing: CancellationToken,
+    /// Marks each change of the memento.
+    pub changed: Notify,
 }
 
 impl Session {
@@ -46,8 +62,9 @@ impl Session {
         // Change notifications read the same in every legacy revision.
         let mut listen = Request::new(Method::Listen, Object::new(), Context::default());
         let reply = Reply { id: None, ..Reply::to(0.into(), &mut listen, Revision::V2024_11_05, downgrade::conclude) };
-        let asking = Asking::new(closing.clone(), endpoint.limits().input_timeout);
-        let session = Self { endpoint, terms: Mutex::default(), asking, events, watches: Mutex::default(), closing };
+        let asking = Asking::new(closing.clone(), endpoint.limits());
+        let (terms, watches, changed) = Default::default();
+        let session = Self { endpoint, terms, asking, events, watches, closing, changed };
         (Arc::new(session), Exchange::running(stream, reply))
     }
 
@@ -80,18 +97,48 @@ impl Session {
             Method::SetLogLevel => self.set_level(&request)?,
             _ => {}
         }
-        let mut revision = Revision::V2025_11_25;
-        if let Some(terms) = self.terms.lock().clone() {
-            revision = terms.revision;
-            request.context.capabilities = Some(terms.capabilities);
-            request.context.client_info = terms.client_info;
-            request.context.log_level = Some(terms.log_level);
-        }
+        let revision = self.apply_terms(&mut request.context);
         self.endpoint.receive(&mut request, revision, &id)?;
         let reply = Reply::to(id, &mut request, revision, downgrade::conclude);
-        let session = self.clone();
-        let call = Call::new(request.context.sink.clone(), async move { session.serve(revision, request).await });
+        let (session, token) = (self.clone(), reply.progress_token.clone());
+        let call =
+            Call::new(request.context.sink.clone(), async move { session.serve(revision, request, token).await });
         Ok((call, reply))
+    }
+
+    fn apply_terms(&self, context: &mut Context) -> Revision {
+        let Some(terms) = &*self.terms.lock() else { return Revision::V2025_11_25 };
+        context.capabilities = Some(terms.capabilities.clone());
+        context.client_info = terms.client_info.clone();
+        context.log_level = Some(terms.log_level.clone());
+        terms.revision
+    }
+
+    pub fn memento(&self) -> Option<Json> {
+        let (terms, uris) = (self.terms.lock().clone()?, self.watches.lock().keys().flatten().cloned().collect());
+        Json::encode(&Memento { terms, uris }).ok()
+    }
+
+    /// Goes on with a session that was another replica's. The client is told that all it watches has
+    /// changed, since nobody has watched in between.
+    pub async fn resume(&self, memento: &Json, mut context: Context) -> Result<()> {
+        let Memento { terms, uris } = memento.decode()?;
+        self.settle(terms);
+        self.apply_terms(&mut context);
+        let mut missed = self.watch(None, SubscriptionFilter::lists(), &context, None).await.unwrap_or_default();
+        for uri in uris {
+            match self.subscribe(uri.clone(), &context).await {
+                Ok(_) => missed.resource_subscriptions.get_or_insert_default().push(uri),
+                Err(error) => tracing::debug!("a session has lost a subscription: {error:#}"),
+            }
+        }
+        Change::all_in(&missed).for_each(|change| change.send_to(&self.events));
+        Ok(())
+    }
+
+    fn settle(&self, terms: Terms) {
+        *self.asking.as_tasks.lock() = terms.as_tasks.clone();
+        *self.terms.lock() = Some(terms);
     }
 
     fn agree(&self, request: &Request) -> Result<()> {
@@ -100,7 +147,12 @@ impl Session {
         let asked = protocol_version.parse::<Revision>().ok().filter(|r| r.is_legacy() && versions.contains(*r));
         let revision =
             asked.or(versions.legacy().next()).ok_or_else(|| self.endpoint.unsupported(&protocol_version))?;
-        *self.terms.lock() = Some(Terms {
+        let kinds =
+            [(Method::Elicit, "/requests/elicitation/create"), (Method::Sample, "/requests/sampling/createMessage")];
+        let is_declared = |path| capabilities.extra.get("tasks").and_then(|tasks| tasks.pointer(path)).is_some();
+        self.settle(Terms {
+            has_tasks: false,
+            as_tasks: kinds.into_iter().filter(|(_, path)| is_declared(path)).map(|(method, _)| method).collect(),
             revision,
             capabilities: Json::encode(&downgrade::client_capabilities(revision, capabilities))?,
             // A copy, so that the session does not keep the whole request's buffer alive.
@@ -117,27 +169,49 @@ impl Session {
             return Err(Error::new(ErrorKind::InvalidParams, message));
         }
         self.terms.lock().iter_mut().for_each(|terms| terms.log_level = level.clone());
+        self.changed.notify_one();
         Ok(())
     }
 
-    async fn serve(&self, revision: Revision, mut request: Request) -> Result<Payload> {
+    async fn serve(&self, revision: Revision, mut request: Request, progress_token: Option<Json>) -> Result<Payload> {
+        let has_tasks = || self.terms.lock().as_ref().is_some_and(|terms| terms.has_tasks);
+        let tasks = || ServedTasks {
+            endpoint: &self.endpoint,
+            revision,
+            asking: &self.asking,
+            events: &self.events,
+            closing: &self.closing,
+        };
         match request.method {
             Method::Initialize => Box::pin(self.initialize(revision, request.context)).await,
             Method::Ping | Method::SetLogLevel => Ok(Payload::default()),
-            Method::Subscribe => Box::pin(self.subscribe(&request)).await,
+            Method::Subscribe => Box::pin(self.subscribe(uri_of(&request)?, &request.context)).await,
             Method::Unsubscribe => {
                 self.watches.lock().remove(&Some(uri_of(&request)?));
+                self.changed.notify_one();
                 Ok(Payload::default())
             }
-            Method::Discover | Method::Listen => Err(Error::method_not_found(&request.method)),
+            Method::GetTask | Method::TaskResult | Method::CancelTask | Method::ListTasks if has_tasks() => {
+                Box::pin(tasks().answer(request, None)).await
+            }
+            Method::Discover
+            | Method::Listen
+            | Method::GetTask
+            | Method::TaskResult
+            | Method::CancelTask
+            | Method::ListTasks
+            | Method::UpdateTask => Err(Error::method_not_found(&request.method)),
             _ => {
                 // A server that does not declare tasks ignores `task` (2025-11-25, Tasks).
-                for key in ["requestState", "inputResponses", "task"] {
-                    request.params.fields.remove(key);
+                let [.., wish] =
+                    ["requestState", "inputResponses", "task"].map(|key| request.params.fields.remove(key));
+                if wish.is_some_and(|wish| wish.is_object()) && request.method == Method::CallTool && has_tasks() {
+                    return Box::pin(tasks().answer(request, progress_token)).await;
                 }
                 let context = request.context.clone();
-                let ask = |question| Box::pin(self.asking.ask(revision, &context, question));
-                rounds::complete(&**self.endpoint.handler(), request, self.endpoint.limits(), ask).await
+                let ask = |question| Box::pin(self.asking.ask(revision, &context, question, None));
+                let outcome = rounds::complete(&**self.endpoint.handler(), request, self.endpoint.limits(), ask).await;
+                outcome.map_err(|error| if has_tasks() { served_tasks::reword(error) } else { error })
             }
         }
     }
@@ -148,9 +222,12 @@ impl Session {
         if let Err(error) = self.watch(None, SubscriptionFilter::lists(), &context, None).await {
             tracing::debug!("the session will hear of no list changes: {error:#}");
         }
+        let mut capabilities = fields.remove("capabilities").unwrap_or(Json::EMPTY_OBJECT);
+        let has_tasks = self.endpoint.tasks().is_some() && served_tasks::offer(revision, &mut capabilities, &context);
+        self.terms.lock().iter_mut().for_each(|terms| terms.has_tasks = has_tasks);
         let mut result = Object::new()
             .with("protocolVersion", revision.as_str())
-            .with("capabilities", fields.remove("capabilities").unwrap_or(Json::EMPTY_OBJECT))
+            .with("capabilities", capabilities)
             .with("serverInfo", meta.get(meta::SERVER_INFO).unwrap_or(self.endpoint.identity()).clone());
         if let Some(instructions) = fields.remove("instructions") {
             result.set("instructions", instructions);
@@ -158,10 +235,10 @@ impl Session {
         Ok(result.into())
     }
 
-    async fn subscribe(&self, request: &Request) -> Result<Payload> {
-        let uri = uri_of(request)?;
+    async fn subscribe(&self, uri: String, context: &Context) -> Result<Payload> {
         let filter = SubscriptionFilter::new().resource_subscriptions([&uri]);
-        self.watch(Some(uri), filter, &request.context, Some(self.endpoint.subscription(&request.context)?)).await?;
+        self.watch(Some(uri), filter, context, Some(self.endpoint.subscription(context)?)).await?;
+        self.changed.notify_one();
         Ok(Payload::default())
     }
 
@@ -172,7 +249,7 @@ impl Session {
         filter: SubscriptionFilter,
         context: &Context,
         place: Option<Place>,
-    ) -> Result<()> {
+    ) -> Result<SubscriptionFilter> {
         let params = Payload::encode(&ListenParams::new(filter))?;
         let mut call =
             Call::start(self.endpoint.handler().clone(), Request::new(Method::Listen, params, context.fork()));
@@ -189,7 +266,7 @@ impl Session {
                 events.offer_once(Message::Notification { method, params });
             }
         }));
-        Ok(())
+        Ok(granted)
     }
 }
 

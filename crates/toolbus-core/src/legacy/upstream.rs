@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use toolbus_protocol::types::{InputRequest, InputRequired, ListenParams, LogLevel, ServerCapabilities};
+use toolbus_protocol::types::{InputRequest, InputRequired, ListenParams, LogLevel, ServerCapabilities, TaskSupport};
 use toolbus_protocol::{Json, Method, Object, Payload, Revision, legacy};
 
 use super::parking::Parking;
+use super::remote_tasks::{Form, RemoteTasks};
 use crate::client::{Line, Settings, granted};
 use crate::{Context, Error, ErrorKind, Request, Result, Timeout};
 
@@ -23,11 +25,16 @@ pub(crate) struct Upstream {
     /// Keeps a subscribe and an unsubscribe for one URI from overtaking each other.
     watching: tokio::sync::Mutex<()>,
     parking: Option<Parking>,
+    tasks: RemoteTasks,
+    /// How long a caller waits for a tool that runs only as a task.
+    task_ttl: Duration,
 }
 
 impl Upstream {
     pub fn new(line: Line, revision: Revision, offers: ServerCapabilities, settings: &Settings) -> Arc<Self> {
         Arc::new(Self {
+            tasks: RemoteTasks::new(line.clone(), revision, &settings.limits),
+            task_ttl: settings.limits.task_ttl,
             line,
             revision,
             offers,
@@ -47,23 +54,43 @@ impl Upstream {
         if request.method == Method::Listen {
             return self.listen(request).await;
         }
+        if request.method.is_about_task() && self.offers.has_tasks() {
+            return self.tasks.call(request).await;
+        }
         if request.method.target_key().is_none() {
             return self.line.request(self.revision, request, None).await.map_err(upgrade);
         }
         let (state, answers) = (request.take_state()?, request.take_responses()?);
-        let context = request.context.clone();
-        let outcome = match (&self.parking, state) {
-            (Some(parking), Some(token)) => parking.resume(&request, &token, &answers).await,
-            (parking, _) => {
-                refuse_unvisited(&answers)?;
-                self.lower_log_level(&context).await;
-                match parking {
-                    Some(parking) => parking.start(&self.line, self.revision, request).await,
-                    None => self.line.request(self.revision, request, None).await,
+        let (context, form) = (request.context.clone(), self.form(&request));
+        let outcome = async {
+            match (&self.parking, state) {
+                (Some(parking), Some(token)) => parking.resume(&request, &token, &answers).await,
+                (parking, _) => {
+                    refuse_unvisited(&answers)?;
+                    self.lower_log_level(&context).await;
+                    match parking {
+                        Some(parking) => parking.start(&self.line, self.revision, form, request).await,
+                        None => form.send(&self.line, self.revision, request, None).await,
+                    }
                 }
             }
         };
+        let outcome = match form {
+            Form::Awaited => context.sink.as_long_as_a_task(self.task_ttl, outcome).await,
+            _ => outcome.await,
+        };
         outcome.or_else(|error| pages_to_visit(&error, &context).unwrap_or_else(|| Err(upgrade(error))))
+    }
+
+    fn form(&self, request: &Request) -> Form {
+        // A client's own requests declare what the client does, and it follows tasks.
+        let follows =
+            || request.context.takes_tasks() || (self.parking.is_none() && request.context.capabilities.is_none());
+        match request.task_support.as_ref().filter(|support| support.allows_tasks() && self.offers.has_tasks()) {
+            Some(_) if follows() => Form::Task,
+            Some(TaskSupport::Required) => Form::Awaited,
+            _ => Form::Plain,
+        }
     }
 
     /// A request of the adapter's own.

@@ -9,14 +9,15 @@ use serde::Serialize;
 use toolbus_protocol::types::*;
 use toolbus_protocol::{Json, Method, Payload, Versions, meta};
 
-use super::ask::Rounds;
 use super::dispatch::{Disclosure, Dispatch};
 use super::handle::{Factory, Setup, Shared};
 use super::registry::check_icons;
 use super::{Definition, Function, Items, PromptDef, Provider, ResourceDef, ServerHandle, ToolDef, provider};
 use crate::edge::Endpoint;
 use crate::filter::Filters;
-use crate::{Context, Filter, Limits, Result, Sealer};
+use crate::replicas::Replicas;
+use crate::store::{MemoryStore, Store};
+use crate::{Context, Filter, Limits, Result, Sealer, Tasks};
 
 /// An MCP server. One server answers clients of every revision.
 ///
@@ -41,7 +42,9 @@ pub struct Server {
     filters: Filters,
     versions: Versions,
     limits: Limits,
-    secret: Option<String>,
+    secrets: Vec<String>,
+    store: Option<Arc<dyn Store>>,
+    rate: Option<(u32, Duration)>,
     cache: Option<(Duration, CacheScope)>,
     validate: bool,
     mask: bool,
@@ -65,7 +68,9 @@ impl Server {
             filters: Filters::default(),
             versions: Versions::default(),
             limits: Limits::default(),
-            secret: None,
+            secrets: Vec::new(),
+            store: None,
+            rate: None,
             cache: None,
             validate: true,
             mask: false,
@@ -192,10 +197,22 @@ impl Server {
         self.with(|server| server.limits = limits)
     }
 
-    /// Seals the state of unanswered questions with this secret, of at least 16 bytes, so that
-    /// another replica or a restarted server can take the answer. The default is a random key.
+    /// Keeps tasks, keys and claims in this store, under the server's name. Replicas that share it
+    /// also share rates, changes and legacy sessions. The default is this process's memory.
+    pub fn store(self, store: Arc<dyn Store>) -> Self {
+        self.with(|server| server.store = Some(store))
+    }
+
+    /// Allows each tenant this many calls of tools in a period. A caller who is in no tenant has a count
+    /// of their own, and all anonymous callers share one. Each round of a call counts, and a task once.
+    pub fn rate(self, count: u32, period: Duration) -> Self {
+        self.with(|server| server.rate = Some((count, period)))
+    }
+
+    /// Seals the state of unanswered questions with this secret, of at least 16 bytes, in place of the
+    /// keys in the store. Secrets that are added after the first only open, so one can be replaced.
     pub fn secret(self, secret: &str) -> Self {
-        self.with(|server| server.secret = Some(secret.into()))
+        self.with(|server| server.secrets.push(secret.into()))
     }
 
     /// Lets clients keep the lists and the server's description for `ttl`.
@@ -224,12 +241,17 @@ impl Server {
     /// Checks and compiles everything, and returns what a transport can serve.
     pub async fn build(self) -> Result<Endpoint> {
         check_icons(self.info.icons.as_deref())?;
-        let sealer = self.secret.as_deref().map_or_else(|| Ok(Sealer::random()), Sealer::from_secret)?;
-        let rounds = Rounds::new(sealer, self.limits.clone());
+        let secrets = self.secrets.iter().try_fold(Sealer::random(), |sealer, secret| sealer.accepting(secret))?;
+        let store = self.store.unwrap_or_else(|| Arc::new(MemoryStore::default()));
+        let replicas = Replicas::join(&self.info.name, store, Some(&secrets), self.limits.clone()).await;
+        let listener = Arc::downgrade(&self.shared);
+        replicas
+            .on_change(move |change| listener.upgrade().into_iter().for_each(|shared| shared.hear(change.as_ref())));
+        let tasks = Tasks::new(replicas);
         let setup = Setup {
             states: self.states,
             factories: self.factories,
-            rounds,
+            tasks: tasks.clone(),
             limits: self.limits.clone(),
             validate: self.validate,
         };
@@ -259,18 +281,33 @@ impl Server {
         offers.resources = offer(!registry.resources.is_empty()).map(|offer| offer.subscribe(dynamic));
         offers.completions = (offers.prompts.is_some() || !registry.templates.is_empty()).then(Map::new);
         offers.extensions = self.extensions;
+        if dynamic || registry.tools.values().any(|tool| tool.definition.task_support().is_some()) {
+            offers.extensions.get_or_insert_default().insert(TASKS.into(), Map::new().into());
+        }
 
         let mut discovery = DiscoverResult::new(self.versions.names(), offers.clone());
         discovery.instructions = self.instructions;
         let mut discovery = Payload::encode(&discovery)?;
         discovery.meta.set(meta::SERVER_INFO, Json::encode(&self.info)?);
+        if offers.has_tasks() {
+            discovery.meta.set(meta::TASKS_DECLARED, Json::TRUE);
+        }
         let mut following = tokio::task::JoinSet::new();
         for (slot, provider) in self.providers.into_iter().enumerate() {
             following.spawn(provider::follow(provider, slot, Arc::downgrade(&shared)));
         }
-        let dispatch = Dispatch { shared, offers, discovery, cache: self.cache, _providers: following };
-        let handler = Disclosure { inner: self.filters.around(Arc::new(dispatch)).into_handler(), mask: self.mask };
-        Ok(Endpoint::trusting(self.trusts_tenant, &self.info, Arc::new(handler), self.versions, self.limits))
+        let dispatch =
+            Dispatch { shared, offers, discovery, cache: self.cache, rate: self.rate, _providers: following };
+        let inner = self.filters.around(Arc::new(dispatch)).into_handler();
+        let handler = Disclosure { inner, mask: self.mask, has_filters: !self.filters.is_empty() };
+        Ok(Endpoint::assemble(
+            self.trusts_tenant,
+            &self.info,
+            Arc::new(handler),
+            self.versions,
+            self.limits,
+            Some(tasks),
+        ))
     }
 
     /// Serves one client on standard input and output, until input ends or SIGTERM or SIGINT

@@ -41,6 +41,7 @@ impl ToolDef {
             Callable::new(function, move |_| move |output: F::Output| output.into_result(structured));
         let mut declared = Tool::new(name, arguments.finish());
         declared.output_schema = output;
+        declared.execution = callable.needs.detaches.then(|| ToolExecution::new().task_support(TaskSupport::Optional));
         Self { declared, callable, access: Access::default(), requires: None, enabled: true }
     }
 
@@ -79,6 +80,28 @@ impl ToolDef {
     /// Says that the tool stays within a closed system, unlike a web search.
     pub fn closed_world(self) -> Self {
         self.hint(|hints| hints.open_world_hint(false))
+    }
+
+    /// Runs a call as a task if its caller can follow one. Other callers wait for the result.
+    ///
+    /// After a crash, the task runs again if the tool is idempotent or read-only, and otherwise fails.
+    pub fn task(mut self) -> Self {
+        self.declared.execution.get_or_insert(ToolExecution::new().task_support(TaskSupport::Optional));
+        self
+    }
+
+    /// [`ToolDef::task`], except that a caller who cannot follow a task is refused.
+    pub fn requires_task(mut self) -> Self {
+        self.declared.execution = Some(ToolExecution::new().task_support(TaskSupport::Required));
+        self
+    }
+
+    pub(super) fn task_support(&self) -> Option<&TaskSupport> {
+        self.declared.execution.as_ref()?.task_support.as_ref()
+    }
+
+    pub(super) fn is_idempotent(&self) -> bool {
+        self.declared.annotations.as_ref().is_some_and(ToolAnnotations::allow_repeats)
     }
 
     fn hint(mut self, set: impl FnOnce(ToolAnnotations) -> ToolAnnotations) -> Self {

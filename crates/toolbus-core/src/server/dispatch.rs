@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use toolbus_protocol::types::{CacheScope, CompleteParams, ListenParams, Reference, ServerCapabilities};
+use toolbus_protocol::types::{CacheScope, CompleteParams, ListenParams, Reference, ServerCapabilities, TaskSupport};
 use toolbus_protocol::{Method, Object, Payload};
 
 use super::definition::{MIME_TYPE, properties};
@@ -12,13 +12,15 @@ use super::handle::Shared;
 use super::items::suggestions;
 use super::registry::{Entry, Registry};
 use crate::client::granted;
-use crate::{BoxFuture, Change, Error, ErrorKind, Handler, Pages, Request, Result};
+use crate::store::Rate;
+use crate::{BoxFuture, Change, Context, Error, ErrorKind, Handler, Pages, Principal, Request, Result};
 
 pub(super) struct Dispatch {
     pub shared: Arc<Shared>,
     pub offers: ServerCapabilities,
     pub discovery: Payload,
     pub cache: Option<(Duration, CacheScope)>,
+    pub rate: Option<(u32, Duration)>,
     /// Ends the providers' tasks with the server.
     pub _providers: tokio::task::JoinSet<()>,
 }
@@ -39,6 +41,9 @@ impl Handler for Dispatch {
             Method::ReadResource => Box::pin(self.read_resource(request)),
             Method::Complete => Box::pin(self.complete(request)),
             Method::Listen => Box::pin(self.listen(request)),
+            Method::GetTask | Method::UpdateTask | Method::CancelTask | Method::ListTasks => {
+                Box::pin(self.shared.setup().tasks.answer(request))
+            }
             Method::Other(_) => Box::pin(self.custom(request)),
             _ => Box::pin(async move { self.describe(&request) }),
         }
@@ -63,13 +68,39 @@ impl Dispatch {
         entry.access.check_scopes(caller).map(|()| entry.clone())
     }
 
-    async fn call_tool(&self, request: Request) -> Result<Payload> {
+    async fn call_tool(&self, mut request: Request) -> Result<Payload> {
+        if let Some(rate) = self.rate.filter(|_| request.context.task_id().is_none()) {
+            Box::pin(self.count(&request.context, rate)).await?;
+        }
         let entry = self.find(&request, "tool", &request.require_target()?, |registry| &registry.tools)?;
         let tool = &entry.definition;
         if let Some(needed) = tool.requires.as_ref().filter(|needed| !request.context.capabilities().covers(needed)) {
             return Err(Error::missing_capability(needed));
         }
+        let may_begin = || request.context.takes_tasks() && request.params.fields.get("requestState").is_none();
+        let is_task = match tool.task_support() {
+            None if request.context.demands_task() => return Err(Error::not_a_task()),
+            Some(TaskSupport::Required) if !request.context.takes_tasks() && request.context.task_id().is_none() => {
+                return Err(Error::needs_tasks());
+            }
+            support => support.is_some() && !tool.callable.needs.detaches && may_begin(),
+        };
+        request.idempotent = tool.is_idempotent();
+        if is_task {
+            entry.contract.admit(&mut request)?;
+            return Box::pin(self.shared.setup().start_task(request, None)).await;
+        }
         entry.contract.enforce(request, |request| tool.callable.run(&self.shared, request)).await
+    }
+
+    async fn count(&self, context: &Context, (count, period): (u32, Duration)) -> Result<()> {
+        let (replicas, tenant) = (self.shared.setup().tasks.replicas(), context.snapshot.tenant());
+        let (issuer, _, subject) =
+            context.principal().filter(|_| tenant.is_none()).map(Principal::identity).unwrap_or_default();
+        let account = [replicas.name(), tenant.unwrap_or_default(), issuer.unwrap_or_default(), subject];
+        let refusal =
+            |(_, wait)| Err(Error::overloaded(&format!("the `rate` of {count} calls in {period:?} is used up"), wait));
+        replicas.spend(&[Rate::new(&account, count, period)]).await.map_or(Ok(()), refusal)
     }
 
     async fn get_prompt(&self, request: Request) -> Result<Payload> {
@@ -179,11 +210,15 @@ fn with_cache_hints(mut result: Payload, cache: Option<&(Duration, CacheScope)>)
 pub(super) struct Disclosure {
     pub inner: Arc<dyn Handler>,
     pub mask: bool,
+    pub has_filters: bool,
 }
 
 impl Handler for Disclosure {
-    fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
+    fn call(&self, mut request: Request) -> BoxFuture<'_, Result<Payload>> {
         let is_tool = request.method == Method::CallTool;
+        if is_tool && self.has_filters && request.context.takes_tasks() {
+            request.context.unfiltered = Some(Arc::new(request.params.clone()));
+        }
         Box::pin(async move {
             self.inner.call(request).await.map_err(|mut error| {
                 // What went wrong in a call that the function made says nothing about this request.

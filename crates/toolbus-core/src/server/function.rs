@@ -31,6 +31,7 @@ pub(super) struct Needs {
     pub states: Vec<Need>,
     pub scoped: Vec<Need>,
     pub asks: bool,
+    pub detaches: bool,
     pub edits: bool,
     /// A fault in the signature itself.
     pub fault: Option<&'static str>,
@@ -193,7 +194,10 @@ impl Callable {
     }
 
     async fn round(&self, server: &Arc<Shared>, mut request: Request) -> Result<Payload> {
-        let round = self.needs.asks.then(|| server.setup().rounds.begin(&mut request)).transpose()?;
+        let round = match self.needs.asks {
+            true => Some(Box::pin(Round::begin(server.setup(), &mut request)).await?),
+            false => None,
+        };
         let mut scoped = Vec::new();
         for need in &self.needs.scoped {
             scoped.push(server.setup().make_scoped(need, request.context.clone())?.await?);
@@ -201,7 +205,7 @@ impl Callable {
         let future =
             (self.start)(&mut Invocation { request: &request, server, scoped, round: round.as_ref(), split: None })?;
         match round {
-            Some(round) => Box::pin(server.setup().rounds.run(&round, future)).await,
+            Some(round) => Box::pin(round.run(server.setup(), request, future)).await,
             None => future.await,
         }
     }

@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use toolbus_protocol::{Json, Payload};
 
-use super::ask::Rounds;
 use super::function::{Need, Needs};
 use super::registry::Registry;
 use super::{FromCall, Invocation, Items, Signature};
-use crate::{BoxFuture, Change, Context, Error, ErrorKind, Hub, Limits, Result};
+use crate::{BoxFuture, Change, Context, Error, ErrorKind, Hub, Limits, Request, Result, Tasks};
 
 pub(super) type Factory = Box<dyn Fn(Context) -> BoxFuture<'static, Result<Box<dyn Any + Send>>> + Send + Sync>;
 
@@ -19,7 +19,7 @@ pub(super) type Factory = Box<dyn Fn(Context) -> BoxFuture<'static, Result<Box<d
 pub(super) struct Setup {
     pub states: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
     pub factories: HashMap<TypeId, Factory>,
-    pub rounds: Rounds,
+    pub tasks: Tasks,
     pub limits: Limits,
     pub validate: bool,
 }
@@ -34,6 +34,14 @@ impl Setup {
             return Err(lacks(need, "Scoped", "scoped"));
         }
         needs.fault.map_or(Ok(()), |fault| Err(Error::new(ErrorKind::Setup, format!("it {fault}"))))
+    }
+
+    /// The task's worker passes the filters too, so it starts from what they were given.
+    pub async fn start_task(&self, mut request: Request, journal: Option<Json>) -> Result<Payload> {
+        if let Some(params) = request.context.unfiltered.take() {
+            request.params = Arc::unwrap_or_clone(params);
+        }
+        self.tasks.start_from(request, journal).await
     }
 
     pub fn state<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
@@ -77,6 +85,17 @@ impl Shared {
         self.setup.get().expect("no request reaches a server before it is built")
     }
 
+    /// Tells the subscriptions of every replica.
+    fn publish(&self, change: &Change) {
+        self.hub.publish(change);
+        self.setup.get().inspect(|setup| setup.tasks.replicas().announce(change));
+    }
+
+    /// Takes in another replica's change, or `None` if some may have been missed.
+    pub fn hear(&self, change: Option<&Change>) {
+        change.map_or_else(|| self.hub.publish_all(), |change| self.hub.publish(change));
+    }
+
     /// Changes the declarations, swaps in a new snapshot, and tells the subscriptions. If the
     /// snapshot does not build, nothing changes.
     pub fn edit<T>(&self, change: impl FnOnce(&mut Sources) -> T) -> Result<T> {
@@ -90,7 +109,8 @@ impl Shared {
             let registry = Registry::build(all, setup, &previous)?;
             let changes = registry.changes(&previous);
             self.registry.store(Arc::new(registry));
-            changes.iter().for_each(|change| self.hub.publish(change));
+            // The first snapshot is no news to anyone.
+            changes.iter().filter(|_| !previous.lists.is_empty()).for_each(|change| self.publish(change));
         }
         *sources = edited;
         Ok(outcome)
@@ -143,7 +163,7 @@ impl ServerHandle {
 
     /// Tells the clients that watch `uri` that its content has changed.
     pub fn resource_updated(&self, uri: &str) {
-        self.0.hub.publish(&Change::Resource(uri.into()));
+        self.0.publish(&Change::Resource(uri.into()));
     }
 }
 

@@ -19,7 +19,7 @@ mod registry;
 
 pub use amendment::Amendment;
 pub use arguments::Args;
-pub use ask::Ask;
+pub use ask::{Ask, Detach};
 pub use builder::Server;
 pub use definition::{PromptDef, ResourceDef, ToolDef};
 pub use extract::{Cancellation, FromCall, Progress, Scoped, State, Uri};

@@ -30,7 +30,8 @@ impl Endpoint {
                 serving.await
             }
         };
-        self.shutdown().begin();
+        // Tasks get their time too.
+        self.shutdown().drain(self.limits().drain_timeout).await;
         outcome
     }
 

@@ -49,6 +49,8 @@ pub(crate) struct Record {
     pub upstream: Option<String>,
     pub variant: Option<String>,
     pub item: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
     pub decision: &'static str,
     pub reason: Option<String>,
     pub outcome: &'static str,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use toolbus::toolkit::meta;
-use toolbus::types::{Icon, Implementation};
+use toolbus::types::{Icon, Implementation, TASKS};
 use toolbus::{Object, Payload};
 
 use super::Listing;
@@ -23,6 +23,7 @@ pub(crate) fn describe(upstreams: &[(&UpstreamConfig, Option<Arc<Listing>>)], se
         "resources": { "listChanged": true, "subscribe": true },
         "completions": {},
         "logging": {},
+        "extensions": { TASKS: {} },
     });
     let mut result = Payload::from(Object::new().with("capabilities", capabilities));
     let (mut info, mut sections) = (identity(), Vec::new());
@@ -45,5 +46,6 @@ pub(crate) fn describe(upstreams: &[(&UpstreamConfig, Option<Arc<Listing>>)], se
         result.fields.set("instructions", sections.join("\n\n").as_str());
     }
     result.meta.set(meta::SERVER_INFO, json!(info));
+    result.meta.set(meta::TASKS_DECLARED, json!(true));
     result
 }

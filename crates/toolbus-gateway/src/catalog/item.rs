@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 use toolbus::toolkit::{Access, Contract, Entry, UriTemplate};
-use toolbus::types::ToolAnnotations;
+use toolbus::types::{TaskSupport, ToolAnnotations};
 use toolbus::{Error, ErrorKind, Json, Method, Object, Request};
 
 use super::digest;
@@ -31,11 +31,20 @@ pub(crate) struct Item {
     /// The conditions on it and on its upstream.
     pub access: Access,
     pub config: Option<Arc<ToolConfig>>,
+    pub tasks: Tasking,
     /// Why nobody is served it.
     pub withheld: Option<&'static str>,
     /// What callers must keep to, where some arguments are not theirs.
     public: Option<Contract>,
     spellings: OnceLock<Spellings>,
+}
+
+/// Who makes a task of a call.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tasking {
+    Nobody,
+    Upstream,
+    Gateway,
 }
 
 /// A tool's annotations, with the specification's defaults where they are absent or not trusted.
@@ -88,6 +97,7 @@ impl Item {
         entry: &Arc<Entry>,
         exposed: &str,
         upstream: &UpstreamConfig,
+        support: Option<TaskSupport>,
         note: &mut dyn FnMut(String),
     ) -> Self {
         let is_tool = *list == Method::ListTools;
@@ -103,6 +113,16 @@ impl Item {
         if !access.scopes().is_empty() {
             members.set("_meta", object(&members, "_meta").with(SCOPES, json!(access.scopes())));
         }
+        // A server that takes only tasks for this tool keeps them itself.
+        let is_ours = config.as_ref().is_some_and(|tool| tool.task) && support != Some(TaskSupport::Required);
+        let (tasks, support) = match support {
+            _ if is_ours => (Tasking::Gateway, Some(TaskSupport::Optional)),
+            Some(support) if support.allows_tasks() => (Tasking::Upstream, Some(support)),
+            support => (Tasking::Nobody, support),
+        };
+        if support != entry.task_support {
+            members.set("execution", object(&members, "execution").with("taskSupport", json!(support)));
+        }
         let (mut public, mut withheld) = (None, None);
         if let Some(tool) = &config {
             tool.replaced.iter().for_each(|(key, value)| members.set(key.to_owned(), value.clone()));
@@ -115,7 +135,8 @@ impl Item {
                 members.set("inputSchema", schema);
             }
         }
-        let is_plain = config.is_none() && exposed == entry.id && access.scopes().is_empty();
+        let is_plain =
+            config.is_none() && exposed == entry.id && access.scopes().is_empty() && support == entry.task_support;
         let listed = if is_plain { entry.declared.clone() } else { members.into() };
         Self {
             list: list.clone(),
@@ -123,6 +144,7 @@ impl Item {
             exposed: exposed.into(),
             digest: digest(listed.text()),
             template: (*list == Method::ListTemplates).then(|| UriTemplate::parse(&entry.id).ok()).flatten(),
+            tasks,
             withheld,
             spellings: OnceLock::new(),
             listed,

@@ -15,9 +15,9 @@ use std::sync::{Arc, LazyLock};
 
 use toolbus::toolkit::List;
 use toolbus::types::DiscoverResult;
-use toolbus::{Change, Method};
+use toolbus::{Change, Method, Versions};
 
-pub(crate) use self::item::Item;
+pub(crate) use self::item::{Item, Tasking};
 pub(crate) use self::offer::Offer;
 pub(crate) use self::resources::Claim;
 pub(crate) use self::view::{View, Views};
@@ -28,6 +28,15 @@ pub(crate) struct Listing {
     pub server: DiscoverResult,
     /// In the order of [`LISTS`], where they have been read.
     pub lists: [Option<Arc<List>>; 4],
+}
+
+impl Listing {
+    /// Whether the server is reached through the adapter for a handshake.
+    pub fn is_adapted(&self) -> bool {
+        !Versions::default()
+            .modern()
+            .any(|modern| self.server.supported_versions.iter().any(|name| name == modern.as_str()))
+    }
 }
 
 /// Templates count as resources.

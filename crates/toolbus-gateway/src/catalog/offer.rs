@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use toolbus::toolkit::{Entry, meta};
+use toolbus::types::TaskSupport;
 use toolbus::{Error, Method};
 
 use super::{Item, Kind, LISTS, Listing, names};
@@ -38,6 +40,7 @@ impl Offer {
             let (Some(list), Some(kind)) = (list, Kind::of_list(method)) else { continue };
             let mut spellings = HashMap::<_, usize>::new();
             list.entries().iter().for_each(|entry| *spellings.entry(names::sanitize(&entry.id)).or_default() += 1);
+
             for entry in list.entries() {
                 let given =
                     config.tools.get(&entry.id).and_then(|tool| tool.name.clone()).filter(|_| kind == Kind::Tool);
@@ -50,7 +53,14 @@ impl Offer {
                     note(format!("the tool {:?} is set aside, since `[tools]` gives its name to another", entry.id));
                     continue;
                 }
-                let mut item = Item::new(method, entry, &exposed, config, note);
+                let mut item = Item::new(
+                    method,
+                    entry,
+                    &exposed,
+                    config,
+                    task_support(listing, entry).filter(|_| kind == Kind::Tool),
+                    note,
+                );
                 if let Some(why) =
                     pins.filter(|_| kind == Kind::Tool).and_then(|pins| pins.objection(&config.name, entry))
                 {
@@ -76,5 +86,22 @@ impl Offer {
 
     pub fn named(&self, kind: Kind, exposed: &str) -> Option<&Arc<Item>> {
         self.named.get(kind as usize)?.get(exposed)
+    }
+}
+
+/// How a tool runs through the gateway.
+fn task_support(listing: &Listing, entry: &Entry) -> Option<TaskSupport> {
+    let is_unsaid = listing.server.meta.as_ref().is_none_or(|all| !all.contains_key(meta::TASKS_DECLARED));
+    match &entry.task_support {
+        Some(support) if support.allows_tasks() && !listing.server.capabilities.has_tasks() => {
+            Some(TaskSupport::Forbidden)
+        }
+        // The adapter for a legacy server waits on behalf of a caller who cannot follow a task.
+        Some(TaskSupport::Required) if listing.is_adapted() => Some(TaskSupport::Optional),
+        // A modern server decides for each call, and a legacy caller must be told beforehand.
+        None if is_unsaid && listing.server.capabilities.has_tasks() && !listing.is_adapted() => {
+            Some(TaskSupport::Optional)
+        }
+        support => support.clone(),
     }
 }

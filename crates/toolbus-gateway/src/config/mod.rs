@@ -11,6 +11,7 @@ mod rules;
 mod schema;
 mod server_list;
 mod stamps;
+mod store;
 mod surroundings;
 mod target;
 mod tenants;
@@ -32,6 +33,7 @@ pub(crate) use self::auth::OnBehalf;
 pub(crate) use self::backend::{BackendConfig, BackendId, Isolation, Listed};
 use self::reader::Table;
 pub(crate) use self::stamps::Stamps;
+pub(crate) use self::store::StoreConfig;
 pub use self::surroundings::Findings;
 use self::surroundings::Surroundings;
 pub(crate) use self::target::Target;
@@ -54,7 +56,8 @@ pub struct Config {
     pub(crate) tls: Option<Tls>,
     pub(crate) allowed_hosts: Vec<String>,
     pub(crate) allowed_origins: Vec<String>,
-    pub(crate) sealer: Sealer,
+    pub(crate) secret: Option<Sealer>,
+    pub(crate) store: StoreConfig,
     pub(crate) versions: Versions,
     pub(crate) limits: Limits,
     pub(crate) startup_wait: Duration,
@@ -131,7 +134,8 @@ impl Config {
             tls: None,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
-            sealer: Sealer::random(),
+            secret: None,
+            store: StoreConfig::memory(),
             versions: Versions::default(),
             limits: Limits::default(),
             startup_wait: Duration::from_secs(5),

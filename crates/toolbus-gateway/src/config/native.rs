@@ -5,16 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use toolbus::Limits;
-use toolbus::toolkit::Sealer;
 
 use super::reader::{Field, Read, Table};
-use super::{Config, auth, keys, rules, schema, tenants, tools, upstream};
+use super::{Config, StoreConfig, auth, keys, rules, schema, store, tenants, tools, upstream};
 use crate::audit::AuditConfig;
 use crate::pins::Pins;
 use crate::policy::Glob;
 
 const COMPARED: [&str; 8] =
-    ["listen", "allow_anonymous", "versions", "limits", "allowed_hosts", "allowed_origins", "auth", "secret"];
+    ["listen", "allow_anonymous", "versions", "limits", "allowed_hosts", "allowed_origins", "auth", "store"];
 const ALWAYS_REDACTED: [&str; 8] =
     ["*passw*", "*private*key*", "*cookie*", "*secret*", "*token*", "*api*key*", "*credential*", "authorization"];
 
@@ -41,9 +40,9 @@ pub(super) fn read(top: &Table<'_>) -> Config {
         let form = "a list of origins, such as \"https://app.example.com\"";
         item.parsed(form, |origin| (origin == "*" || origin.contains("://")).then(|| origin.into()))
     });
-    top.set("secret", &mut config.sealer, |field| {
-        Sealer::from_secret(&field.secret()?).map_err(|error| field.fault(&format!("cannot be used: {error}")))
-    });
+    config.secret = top.read("secret", store::secrets);
+    config.store =
+        top.read("store", store::read).unwrap_or_else(|| StoreConfig::Default(top.own.dir().join("toolbus.db")));
     top.set("versions", &mut config.versions, Field::versions);
     top.set("startup_wait", &mut config.startup_wait, Field::wait);
     top.set("search", &mut config.search, Field::flag);
@@ -69,6 +68,8 @@ fn limits(table: &Table<'_>) -> Limits {
         ("max_sessions", &mut limits.max_sessions),
         ("max_subscriptions", &mut limits.max_subscriptions),
         ("max_parked", &mut limits.max_parked),
+        ("max_tasks", &mut limits.max_tasks),
+        ("max_task_attempts", &mut limits.max_task_attempts),
         ("max_pages", &mut limits.max_pages),
         ("page_size", &mut limits.page_size),
         ("tenant_share", &mut limits.tenant_share),
@@ -77,6 +78,8 @@ fn limits(table: &Table<'_>) -> Limits {
     }
     table.set("session_timeout", &mut limits.session_timeout, Field::duration);
     table.set("input_timeout", &mut limits.input_timeout, Field::duration);
+    table.set("task_ttl", &mut limits.task_ttl, Field::duration);
+    table.set("lease", &mut limits.lease, Field::duration);
     table.set("drain_timeout", &mut limits.drain_timeout, Field::duration);
     limits
 }

@@ -42,7 +42,7 @@ pub async fn pin(mut config: Config, only: &[String]) -> Result<Pinning> {
     let only = (!only.is_empty()).then(|| only.iter().map(parse).collect::<Result<Patterns>>()).transpose()?;
     config.upstreams.retain(|it| it.is_pinned && only.as_ref().is_none_or(|only| only.reaches(&it.name)));
 
-    let gateway = Gateway::start_quietly(config)?;
+    let gateway = Gateway::start_quietly(config).await?;
     let generation = gateway.shared.generation.load_full();
     let upstreams: Vec<_> =
         generation.upstreams.iter().chain(generation.own.iter().flat_map(|own| own.values())).collect();

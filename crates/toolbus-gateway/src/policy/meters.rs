@@ -1,19 +1,17 @@
-//! Rates and calls at once. The counts outlive a reload.
+//! Rates and calls at once. The counts outlive a reload, and replicas share those of the rates.
 
 use std::collections::HashMap;
 use std::fmt;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
-use toolbus::Error;
+use toolbus::toolkit::Replicas;
+use toolbus::{Error, store};
 
 use super::Refusal;
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 86_400);
-/// The most rates that are partly used at one time.
-const MAX_METERS: usize = 1_000_000;
 
 /// So many calls in a period. All may come at once, and they are earned back evenly.
 #[derive(Clone, Hash)]
@@ -32,24 +30,27 @@ pub(crate) struct Allowance {
 
 /// An allowance, and whose use of it a call counts toward.
 pub(crate) struct Charge<'a> {
-    noun: &'static str,
-    account: u64,
+    /// What is limited, and then the names that tell it from others.
+    account: Vec<&'a str>,
     allowance: &'a Allowance,
+}
+
+/// What a request counts toward.
+#[derive(Clone, Copy)]
+pub(crate) enum Due<'a> {
+    All,
+    /// A later round of a call, with its state and that state's lifetime. Its first use counts toward no rate.
+    Round(&'a str, Duration),
+    /// The call that makes a task.
+    Rates,
+    /// The work of a task.
+    Concurrency,
 }
 
 #[derive(Default)]
 pub(crate) struct Meters {
     hasher: RandomState,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    /// When each rate will be whole again (the generic cell rate algorithm).
-    whole_at: HashMap<u64, Instant>,
-    running: HashMap<u64, usize>,
-    /// The size of `whole_at` after its last sweep, and the time of that.
-    swept: Option<(usize, Instant)>,
+    running: Mutex<HashMap<u64, usize>>,
 }
 
 /// A call counts as running until this is dropped.
@@ -71,114 +72,78 @@ impl fmt::Display for Rate {
     }
 }
 
+impl Allowance {
+    /// `None` if it limits nothing.
+    pub fn charge<'a>(&'a self, noun: &'static str, whose: &[&[&'a str]]) -> Option<Charge<'a>> {
+        let account = || [noun].into_iter().chain(whose.iter().copied().flatten().copied()).collect();
+        (self.rate.is_some() || self.max_concurrent.is_some()).then(|| Charge { account: account(), allowance: self })
+    }
+}
+
+impl Charge<'_> {
+    fn refusal(&self, setting: &str, what: String, wait: Duration) -> Refusal {
+        let why = format!("the {}'s `{}{setting}` of {what}", self.account[0], self.allowance.prefix);
+        Refusal::new(&why, Error::overloaded(&why, wait))
+    }
+}
+
 impl fmt::Display for Charge<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Allowance { rate, max_concurrent, .. } = self.allowance;
         let parts = rate.iter().map(Rate::to_string).chain(max_concurrent.map(|most| format!("{most} at once")));
-        write!(f, "the {} is limited to {}", self.noun, Vec::from_iter(parts).join(" and "))
+        write!(f, "the {} is limited to {}", self.account[0], Vec::from_iter(parts).join(" and "))
     }
 }
 
 impl Meters {
-    /// `None` if the allowance limits nothing.
-    pub fn charge<'a>(&self, noun: &'static str, whose: impl Hash, allowance: &'a Allowance) -> Option<Charge<'a>> {
-        let limits = allowance.rate.is_some() || allowance.max_concurrent.is_some();
-        limits.then(|| Charge { noun, account: self.hasher.hash_one((noun, whose)), allowance })
+    /// Counts a call toward all of the charges, or toward none.
+    pub async fn take(&self, replicas: &Replicas, charges: &[Charge<'_>], due: Due<'_>) -> Result<Permit<'_>, Refusal> {
+        let permit = self.enter(if matches!(due, Due::Rates) { &[] } else { charges })?;
+        let rated = Vec::from_iter(charges.iter().filter_map(|charge| Some((charge, charge.allowance.rate.as_ref()?))));
+        let is_free = match due {
+            _ if rated.is_empty() => true,
+            Due::Round(state, lifetime) => {
+                replicas.spend(&[store::Rate::new(&["round", state], 1, lifetime)]).await.is_none()
+            }
+            Due::Concurrency => true,
+            Due::All | Due::Rates => false,
+        };
+        if is_free {
+            return Ok(permit);
+        }
+        let rates = rated.iter().map(|(charge, rate)| store::Rate::new(&charge.account, rate.count, rate.period));
+        let verdict = replicas.spend(&Vec::from_iter(rates)).await;
+        match verdict.and_then(|(index, wait)| Some((rated.get(index)?, wait + Duration::from_millis(1)))) {
+            Some(((charge, rate), wait)) => Err(charge.refusal("rate", format!("{rate} is used up"), wait)),
+            None => Ok(permit),
+        }
     }
 
-    /// Counts a call toward all of the charges, or toward none. A `round` is the state that a later
-    /// round of a call brings, with its lifetime; its first use counts toward no rate.
-    pub fn take(&self, charges: &[Charge<'_>], round: Option<(&str, Duration)>) -> Result<Permit<'_>, Refusal> {
-        if charges.is_empty() {
-            return Ok(Permit(self, Vec::new()));
-        }
-        let refuse = |why: String, wait| Refusal::new(&why, Error::overloaded(&why, wait));
-        let round = round.map(|(token, lifetime)| (self.hasher.hash_one(token), lifetime));
-        let (mut state, now) = (self.state.lock(), Instant::now());
-        if !state.has_room(now) {
-            return Err(refuse(format!("the gateway already keeps {MAX_METERS} rates"), Duration::from_secs(1)));
-        }
-        let free = round.filter(|(key, _)| !state.whole_at.contains_key(key));
-        let (mut spent, mut running) = (Vec::from_iter(free.map(|(key, lifetime)| (key, now + lifetime))), Vec::new());
-        for Charge { noun, account, allowance: Allowance { prefix, rate, max_concurrent } } in charges {
-            if let Some(rate) = rate.as_ref().filter(|_| free.is_none()) {
-                // A changed rate starts afresh.
-                let key = self.hasher.hash_one((account, rate.count, rate.period));
-                let whole_at = state.whole_at.get(&key).map_or(now, |at| now.max(*at)) + rate.period / rate.count;
-                if whole_at > now + rate.period {
-                    let why = format!("the {noun}'s `{prefix}rate` of {rate} is used up");
-                    return Err(refuse(why, whole_at - (now + rate.period) + Duration::from_millis(1)));
-                }
-                spent.push((key, whole_at));
-            }
-            if let Some(most) = max_concurrent {
-                if state.running.get(account) >= Some(most) {
-                    let why = format!("the {noun}'s `{prefix}max_concurrent` of {most} running calls is reached");
-                    return Err(refuse(why, Duration::from_secs(1)));
-                }
-                running.push(*account);
+    fn enter(&self, charges: &[Charge<'_>]) -> Result<Permit<'_>, Refusal> {
+        let mut permit = Permit(self, Vec::new());
+        for (charge, most) in charges.iter().filter_map(|charge| Some((charge, charge.allowance.max_concurrent?))) {
+            let account = self.hasher.hash_one(&charge.account);
+            permit.1.push(account);
+            if *self.running.lock().entry(account).and_modify(|count| *count += 1).or_insert(1) > most {
+                return Err(charge.refusal(
+                    "max_concurrent",
+                    format!("{most} running calls is reached"),
+                    Duration::from_secs(1),
+                ));
             }
         }
-        state.whole_at.extend(spent);
-        running.iter().for_each(|account| *state.running.entry(*account).or_default() += 1);
-        Ok(Permit(self, running))
-    }
-}
-
-impl State {
-    /// Forgets the rates that are whole, each time their number has doubled.
-    fn has_room(&mut self, now: Instant) -> bool {
-        let (kept, at) = *self.swept.get_or_insert((0, now));
-        let len = self.whole_at.len();
-        if len > 2 * kept + 1024 || (len >= MAX_METERS && now - at > Duration::from_secs(1)) {
-            self.whole_at.retain(|_, whole_at| *whole_at > now);
-            self.swept = Some((self.whole_at.len(), now));
-        }
-        self.whole_at.len() < MAX_METERS
+        Ok(permit)
     }
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
         for account in &self.1 {
-            let running = &mut self.0.state.lock().running;
+            let mut running = self.0.running.lock();
             match running.get_mut(account) {
                 Some(count @ 2..) => *count -= 1,
                 _ => _ = running.remove(account),
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn per(text: &str) -> Allowance {
-        Allowance { prefix: "", rate: Rate::parse(text), max_concurrent: None }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_rate_comes_back_evenly_and_a_refusal_costs_nothing() {
-        let (meters, wide, narrow) = (Meters::default(), per("10/s"), per("2/s"));
-        let charges = [meters.charge("tenant", "a", &wide).unwrap(), meters.charge("tool", "a", &narrow).unwrap()];
-        let passed = |charges: &[Charge<'_>]| (0..50).filter(|_| meters.take(charges, None).is_ok()).count();
-        assert_eq!((passed(&charges), passed(&charges[..1])), (2, 8));
-        let wait = meters.take(&charges[1..], None).err().unwrap().error.retry_after().unwrap();
-        assert_eq!(wait, Duration::from_millis(501));
-        tokio::time::advance(wait).await;
-        assert_eq!((passed(&charges), passed(&charges[..1])), (1, 4));
-        let round = Some(("state", Duration::from_secs(60)));
-        assert!(meters.take(&charges, round).is_ok() && meters.take(&charges, round).is_err());
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn idle_callers_are_forgotten() {
-        let (meters, allowance) = (Meters::default(), per("1/s"));
-        for caller in 0..10_000 {
-            assert!(meters.take(&[meters.charge("principal", caller, &allowance).unwrap()], None).is_ok());
-            tokio::time::advance(Duration::from_millis(10)).await;
-        }
-        assert!(meters.state.lock().whole_at.len() < 1500);
     }
 }

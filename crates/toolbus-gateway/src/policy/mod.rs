@@ -11,7 +11,7 @@ mod tenants;
 use toolbus::Error;
 
 pub(crate) use self::condition::{Condition, Facts};
-pub(crate) use self::meters::{Allowance, Charge, Meters, Permit, Rate};
+pub(crate) use self::meters::{Allowance, Charge, Due, Meters, Permit, Rate};
 pub(crate) use self::patterns::{Glob, Pattern, Patterns};
 pub(crate) use self::rules::{Effect, Judge, Rule};
 pub(crate) use self::spelling::{Spellings, check_params, fold};

@@ -1,13 +1,11 @@
 //! One server: its connections, its filters, its lists and how it is doing.
 
 use std::fmt;
-use std::num::NonZero;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use http::HeaderMap;
-use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -19,14 +17,9 @@ use toolbus::{
 use super::breakers::Breakers;
 use super::pool::Pool;
 use super::status::State;
-use crate::catalog::{Listing, digest};
+use super::unfinished::{Sending, Unfinished};
+use crate::catalog::Listing;
 use crate::config::{BackendConfig, Listed};
-
-/// The gateway has no route for this extension's methods, so no upstream may be told to use it.
-const TASKS: &str = "io.modelcontextprotocol/tasks";
-
-/// How many of the latest open questions keep a retired server running.
-const QUESTIONS: NonZero<usize> = NonZero::new(4096).expect("it is not 0");
 
 pub(crate) struct Backend {
     pub config: Arc<BackendConfig>,
@@ -42,8 +35,7 @@ pub(crate) struct Backend {
     upstream: Arc<str>,
     /// Without and with retries.
     chains: Result<[Next; 2]>,
-    /// When each call that waits for its caller's answer expires, by a digest of its state.
-    questions: Mutex<LruCache<u64, Instant>>,
+    pub(super) unfinished: Unfinished,
 }
 
 /// What a reload may change about a server that keeps running.
@@ -102,7 +94,7 @@ impl Backend {
             role: Mutex::new(role),
             listing: ArcSwapOption::empty(),
             patient_until: Instant::now(),
-            questions: Mutex::new(LruCache::sparse(QUESTIONS)),
+            unfinished: Unfinished::new(&limits),
             upstream: upstream.clone(),
             config,
             breakers,
@@ -154,22 +146,15 @@ impl Backend {
         }
     }
 
-    pub fn note_question(&self, state: &str, lifetime: Duration) {
-        self.questions.lock().put(digest(state), Instant::now() + lifetime);
-    }
-
-    pub fn note_answer(&self, state: &str) {
-        self.questions.lock().pop(&digest(state));
-    }
-
-    pub(super) fn awaits_answers(&self) -> bool {
-        self.questions.lock().peek_mru().is_some_and(|(_, expiry)| Instant::now() < *expiry)
+    /// Whether any gateway can go on with a call that this one has begun there.
+    pub fn is_stateless(&self) -> bool {
+        self.pool.as_ref().is_ok_and(|pool| pool.is_stateless())
     }
 
     /// Sends a caller's request, with only what the config allows of its baggage and headers.
     pub async fn send(&self, mut request: Request, may_retry: bool) -> Result<Payload> {
         let BackendConfig { forward_baggage, forward_headers, .. } = &*self.config;
-        request.context.hide_extension(TASKS);
+        let sending = Sending::of(&request);
         request.context.snapshot_mut().retain_baggage(|key| forward_baggage.iter().any(|allowed| allowed == key));
         request.headers = request.context.headers().filter(|_| !forward_headers.is_empty()).map(|given| {
             let allowed = forward_headers
@@ -177,10 +162,10 @@ impl Backend {
                 .flat_map(|name| given.get_all(name).into_iter().map(|value| (name.clone(), value.clone())));
             Arc::new(HeaderMap::from_iter(allowed))
         });
-        match &self.chains {
-            Ok(chains) => chains[usize::from(may_retry)].run(request).await.map_err(|error| self.disclose(error)),
-            Err(error) => Err(self.disclose(error.clone())),
-        }
+        let chain = &self.chains.as_ref().map_err(|error| self.disclose(error.clone()))?[usize::from(may_retry)];
+        let result = chain.run(request).await.map_err(|error| self.disclose(error))?;
+        self.unfinished.note(sending, &result);
+        Ok(result)
     }
 
     /// What the caller learns of an error. Addresses, commands and stderr go only to the log.

@@ -74,9 +74,14 @@ impl Fleet {
         replica
     }
 
-    /// Ends the servers that no config, call or open question needs.
+    /// Whether a process or a session waits for a caller's answer.
+    pub fn has_parked_calls(&self) -> bool {
+        self.members.lock().values().any(|replica| !replica.is_stateless() && replica.unfinished.has_questions())
+    }
+
+    /// Ends the servers that no config, call, open question or task needs.
     pub fn sweep(&self) {
-        let is_done = |replica: &Replica| Arc::strong_count(replica) == 1 && !replica.awaits_answers();
+        let is_done = |replica: &Replica| Arc::strong_count(replica) == 1 && replica.unfinished.is_empty();
         for (_, replica) in self.members.lock().extract_if(|_, replica| is_done(replica)) {
             self.tasks.spawn(close(replica));
         }

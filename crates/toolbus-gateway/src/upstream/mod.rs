@@ -7,6 +7,7 @@ mod instance;
 mod pool;
 mod status;
 mod supervisor;
+mod unfinished;
 mod variant;
 
 use std::collections::HashSet;

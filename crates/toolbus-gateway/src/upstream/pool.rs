@@ -93,6 +93,12 @@ impl Pool {
         })
     }
 
+    /// All of a server's connections are alike, so any that is open says it.
+    pub fn is_stateless(&self) -> bool {
+        self.main.is_stateless()
+            || self.instances.lock().values().next().is_some_and(|any| any.connection.is_stateless())
+    }
+
     fn owner(&self, caller: Option<&Principal>) -> Owner {
         match (caller, caller.and_then(Principal::tenant)) {
             (Some(caller), _) if self.on_behalf.is_some() => {
@@ -162,6 +168,7 @@ impl Pool {
                 Arc::strong_count(instance) == 1
                     && instance.used.lock().elapsed() >= self.config.idle_timeout
                     && !instance.connection.has_parked_calls()
+                    && !instance.connection.has_open_tasks()
             };
             let idle = Vec::from_iter(
                 self.instances.lock().extract_if(|_, it| is_idle(it)).map(|(_, it)| it.connection.clone()),

@@ -11,7 +11,8 @@ use super::remote::{Remote, Reply};
 use crate::headers::{METHOD, NAME, VERSION};
 
 pub(super) async fn request(remote: &Remote, revision: Revision, id: u64, request: Request) -> Result<Payload> {
-    let (name, arguments) = (request.target().map(|name| mirror::encode(&name)), request.arguments().cloned());
+    let name = request.method.name_key().and_then(|key| request.params.fields.get_str(key));
+    let (name, arguments) = (name.map(|name| mirror::encode(&name)), request.arguments().cloned());
     let Request { method, params, context, param_headers, headers: extra, .. } = request;
     let body = remote.encode(revision, &Message::Request { id: id.into(), method: method.clone(), params })?;
     let headers = |headers: &mut HeaderMap| {

@@ -12,6 +12,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::Instant;
 use toolbus_core::{Error, ErrorKind, Result, termination};
 
 use super::HttpServer;
@@ -19,6 +20,11 @@ use super::HttpServer;
 /// How long a connection may wait for a request. Load balancers commonly close theirs at 60 s,
 /// and must be the first to do so.
 const IDLE: Duration = Duration::from_secs(75);
+/// At shutdown, how long a new connection has for its first request. A load balancer cannot send that
+/// one elsewhere, since it may have run.
+const FIRST_REQUEST: Duration = Duration::from_secs(1);
+/// The most connections that wait in a socket.
+const BACKLOG: usize = 4096;
 
 /// An [`HttpServer`] with its socket. It serves `/mcp`, `/sse` and the health routes.
 ///
@@ -34,9 +40,13 @@ const IDLE: Duration = Duration::from_secs(75);
 /// ```
 #[must_use = "nothing is answered before `serve` is awaited"]
 pub struct Listener {
-    server: HttpServer,
+    acceptor: Acceptor,
     socket: TcpListener,
     address: SocketAddr,
+}
+
+struct Acceptor {
+    server: HttpServer,
     #[cfg(feature = "tls")]
     tls: Option<super::Tls>,
 }
@@ -53,13 +63,12 @@ impl HttpServer {
             Error::new(ErrorKind::Setup, format!("cannot listen on {address:?} ({error}); {advice}"))
         })?;
         Arc::make_mut(&mut self.0).standalone = true;
-        Ok(Listener {
+        let acceptor = Acceptor {
             server: self,
-            address: socket.local_addr()?,
-            socket,
             #[cfg(feature = "tls")]
             tls: None,
-        })
+        };
+        Ok(Listener { acceptor, address: socket.local_addr()?, socket })
     }
 }
 
@@ -71,36 +80,21 @@ impl Listener {
 
     /// Speaks only TLS, with this certificate.
     #[cfg(feature = "tls")]
-    pub fn tls(self, tls: super::Tls) -> Self {
-        Self { tls: Some(tls), ..self }
+    pub fn tls(mut self, tls: super::Tls) -> Self {
+        self.acceptor.tls = Some(tls);
+        self
     }
 
     /// The URL at which a client on this machine reaches the endpoint.
     pub fn url(&self) -> String {
         #[cfg(feature = "tls")]
-        if self.tls.is_some() {
+        if self.acceptor.tls.is_some() {
             return format!("https://localhost:{}/mcp", self.address.port());
         }
         match self.address.ip().is_unspecified() {
             true => format!("http://localhost:{}/mcp", self.address.port()),
             false => format!("http://{}/mcp", self.address),
         }
-    }
-
-    fn accept(&self, stream: TcpStream) {
-        let _ = stream.set_nodelay(true);
-        let (server, shutdown) = (self.server.clone(), self.server.0.endpoint.shutdown());
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &self.tls {
-            let (handshake, closing) = (tokio::time::timeout(IDLE, tls.0.lock().accept(stream)), shutdown.begun());
-            return shutdown.spawn(async move {
-                tokio::select! {
-                    done = handshake => if let Ok(Ok(stream)) = done { connection(server, stream).await },
-                    () = closing => {}
-                }
-            });
-        }
-        shutdown.spawn(connection(server, stream));
     }
 
     /// Serves until SIGTERM or SIGINT comes, or the endpoint's shutdown begins. Idle streams then
@@ -112,11 +106,11 @@ impl Listener {
 
     /// [`Listener::serve`], with `stop` in place of the signals.
     pub async fn serve_until(self, stop: impl Future<Output = ()>) {
-        let endpoint = self.server.0.endpoint.clone();
+        let endpoint = self.acceptor.server.0.endpoint.clone();
         let accepting = async {
             loop {
                 match self.socket.accept().await {
-                    Ok((stream, _)) => self.accept(stream),
+                    Ok((stream, _)) => self.acceptor.accept(stream),
                     Err(error) if matches!(error.kind(), IoKind::ConnectionAborted | IoKind::ConnectionReset) => {}
                     Err(error) => {
                         tracing::warn!("cannot accept a connection ({error}); check the limit on open files");
@@ -130,12 +124,40 @@ impl Listener {
             () = stop => {}
             () = endpoint.shutdown().begun() => {}
         }
-        drop(self);
+        // Closing the socket would reset the connections that wait in it, whose requests may be on their way.
+        endpoint.shutdown().begin();
+        let Self { socket, acceptor, .. } = self;
+        if let Ok(socket) = socket.into_std() {
+            let waiting = Vec::from_iter(socket.incoming().map_while(Result::ok).take(BACKLOG));
+            drop(socket);
+            let adopt = |stream: std::net::TcpStream| {
+                stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)).ok()
+            };
+            waiting.into_iter().filter_map(adopt).for_each(|stream| acceptor.accept(stream));
+        }
         endpoint.shutdown().drain(endpoint.limits().drain_timeout).await;
     }
 }
 
-async fn connection(server: HttpServer, stream: impl AsyncRead + AsyncWrite + Unpin + 'static) {
+impl Acceptor {
+    fn accept(&self, stream: TcpStream) {
+        let _ = stream.set_nodelay(true);
+        let (server, shutdown, opened) = (self.server.clone(), self.server.0.endpoint.shutdown(), Instant::now());
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            let (handshake, closing) = (tokio::time::timeout(IDLE, tls.0.lock().accept(stream)), shutdown.begun());
+            return shutdown.spawn(async move {
+                tokio::select! {
+                    done = handshake => if let Ok(Ok(stream)) = done { connection(server, stream, opened).await },
+                    _ = async { tokio::join!(closing, tokio::time::sleep_until(opened + FIRST_REQUEST)) } => {}
+                }
+            });
+        }
+        shutdown.spawn(connection(server, stream, opened));
+    }
+}
+
+async fn connection(server: HttpServer, stream: impl AsyncRead + AsyncWrite + Unpin + 'static, opened: Instant) {
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
     // Each subscription is a stream, so the usual cap of 200 would be too low.
@@ -158,6 +180,11 @@ async fn connection(server: HttpServer, stream: impl AsyncRead + AsyncWrite + Un
         _ = connection.as_mut() => return,
         () = idle => {}
         () = server.0.endpoint.shutdown().begun() => {}
+    }
+    while requests.load(Ordering::Relaxed) == 0 && opened.elapsed() < FIRST_REQUEST {
+        if tokio::time::timeout(FIRST_REQUEST / 100, connection.as_mut()).await.is_ok() {
+            return;
+        }
     }
     // Open streams and running calls go on.
     if requests.load(Ordering::Relaxed) > 0 {

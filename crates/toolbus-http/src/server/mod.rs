@@ -15,17 +15,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use http::header::ALLOW;
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode};
 use toolbus_core::edge::{Endpoint, Origin};
 use toolbus_core::{BoxFuture, Principal};
-use toolbus_protocol::{Malformed, Packet};
+use toolbus_protocol::Packet;
 
 use self::accept::Accept;
 pub use self::auth::Authenticator;
 use self::guard::Guard;
-use self::legacy::{Channels, Sessions};
+use self::legacy::Legacy;
 pub use self::listen::Listener;
 pub use self::reply::Body;
 use self::reply::{Refusal, Response};
@@ -68,8 +69,7 @@ struct Inner {
     health: Vec<(String, Arc<dyn Fn() -> bool + Send + Sync>)>,
     metrics: Option<Arc<dyn Fn(usize) -> String + Send + Sync>>,
     streams: Arc<AtomicUsize>,
-    sessions: Arc<Sessions>,
-    channels: Arc<Channels>,
+    legacy: Arc<Legacy>,
     /// Whether every path comes here, and not only those that an app routes to us.
     standalone: bool,
 }
@@ -77,7 +77,6 @@ struct Inner {
 impl HttpServer {
     /// Serves `endpoint` to clients that reach it as `localhost` or by an IP address.
     pub fn new(endpoint: &Endpoint) -> Self {
-        let (sessions, channels) = legacy::tables(endpoint);
         let (guard, auth, health, metrics, streams) = Default::default();
         Self(Arc::new(Inner {
             endpoint: endpoint.clone(),
@@ -86,8 +85,7 @@ impl HttpServer {
             health,
             metrics,
             streams,
-            sessions,
-            channels,
+            legacy: Legacy::new(endpoint),
             standalone: false,
         }))
     }
@@ -199,24 +197,24 @@ impl Inner {
         if self.standalone && !matches!(path, "/mcp" | "/sse") {
             return Err(Refusal::new(StatusCode::NOT_FOUND, "there is nothing here; the MCP endpoint is /mcp"));
         }
-        let is_sse = path.ends_with("/sse");
         match head.method {
             Method::POST => {
-                let packet = self.read(&head, body).await?;
-                match Channels::named_in(&head).filter(|_| is_sse) {
-                    Some(id) => Box::pin(self.channels.post(id, packet, head)).await,
-                    None if self.sessions.claims(&head, &packet) => Box::pin(self.sessions.post(packet, head)).await,
-                    None => stateless::post(&self.endpoint, packet?, head).await,
+                let body = self.read(&head, body).await?;
+                let packet = Packet::parse(body.clone(), self.endpoint.limits().max_depth);
+                match self.legacy.claims(&head, &packet) {
+                    true => Box::pin(self.legacy.serve(head, Some((body, packet)))).await,
+                    false => stateless::post(&self.endpoint, packet?, head).await,
                 }
             }
-            Method::GET if is_sse => self.channels.open(&head, if self.standalone { path } else { "" }),
-            Method::GET => self.sessions.get(&head),
-            Method::DELETE => self.sessions.delete(&head),
+            Method::GET if path.ends_with("/sse") => {
+                self.legacy.open_channel(&head, if self.standalone { path } else { "" })
+            }
+            Method::GET | Method::DELETE => Box::pin(self.legacy.serve(head, None)).await,
             _ => Err(Refusal::post_only()),
         }
     }
 
-    async fn read<B>(&self, head: &Parts, body: B) -> Result<Result<Packet, Malformed>, Refusal>
+    async fn read<B>(&self, head: &Parts, body: B) -> Result<Bytes, Refusal>
     where
         B: http_body::Body<Error: Into<BoxError>>,
     {
@@ -226,7 +224,7 @@ impl Inner {
         }
         let limits = self.endpoint.limits();
         match body::read(body, limits.max_message_bytes).await {
-            Ok(bytes) => Ok(Packet::parse(bytes, limits.max_depth)),
+            Ok(bytes) => Ok(bytes),
             Err(Unread::TooLarge) => Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, limits.too_large())),
             Err(Unread::Broken(why)) => {
                 Err(Refusal::new(StatusCode::BAD_REQUEST, format!("the body broke off: {why}")))

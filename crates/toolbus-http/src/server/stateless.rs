@@ -66,7 +66,7 @@ fn check_headers(endpoint: &Endpoint, headers: &HeaderMap, method: &Method, para
     repeats(&VERSION, &version)?;
     endpoint.admit(&version)?;
     repeats(&METHOD, method.as_str())?;
-    match method.target_key().and_then(|key| params.fields.get_str(key)) {
+    match method.name_key().and_then(|key| params.fields.get_str(key)) {
         Some(target) if mirror::decode(headers, &NAME)?.as_ref() != Some(&target) => Err(differs(&NAME, &target)),
         _ => Ok(()),
     }

@@ -13,6 +13,7 @@ mod notifications;
 mod prompts;
 mod resources;
 mod sampling;
+mod tasks;
 mod tools;
 
 pub use content::*;
@@ -26,6 +27,7 @@ pub use notifications::*;
 pub use prompts::*;
 pub use resources::*;
 pub use sampling::*;
+pub use tasks::*;
 pub use tools::*;
 
 /// A JSON object.

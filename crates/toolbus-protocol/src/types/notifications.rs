@@ -101,6 +101,8 @@ wire_struct! {
         resources_list_changed: bool,
         /// Changes to the content of these resources.
         resource_subscriptions: Vec<String>,
+        /// Changes to these tasks.
+        task_ids: Vec<String>,
     }
 }
 

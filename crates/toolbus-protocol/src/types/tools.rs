@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, Error};
 
 use super::content::joined_text;
-use super::{CacheScope, Content, Icon, Map, wire_struct};
+use super::{CacheScope, Content, Icon, Map, ToolExecution, wire_struct};
 use crate::{Json, Object, Payload};
 
 wire_struct! {
@@ -31,6 +31,8 @@ wire_struct! {
         output_schema: Json,
         /// Hints on its behaviour.
         annotations: ToolAnnotations,
+        /// Whether it runs as a task.
+        execution: ToolExecution,
         /// Its icons.
         icons: Vec<Icon>,
         /// Metadata.
@@ -59,6 +61,13 @@ wire_struct! {
         idempotent_hint: bool,
         /// It reaches beyond a closed system. Absent means true.
         open_world_hint: bool,
+    }
+}
+
+impl ToolAnnotations {
+    /// Whether the tool is declared idempotent or read-only.
+    pub fn allow_repeats(&self) -> bool {
+        self.idempotent_hint == Some(true) || self.read_only_hint == Some(true)
     }
 }
 

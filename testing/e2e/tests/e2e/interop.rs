@@ -8,7 +8,7 @@ use tokio::process::{Child, Command};
 use crate::support::*;
 
 pub const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../peers");
-const EVERYTHING: &str = "node_modules/@modelcontextprotocol/server-everything/dist/index.js";
+pub const EVERYTHING: &str = "node_modules/@modelcontextprotocol/server-everything/dist/index.js";
 const PYTHON: &str = ".venv/bin/python";
 
 /// Starts a server that prints its port, and returns its origin.

@@ -11,5 +11,6 @@ mod rules;
 mod schema;
 mod sdk;
 mod support;
+mod tasks;
 mod tenants;
 mod transports;

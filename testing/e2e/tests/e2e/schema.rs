@@ -79,16 +79,13 @@ fn panic_unless_custom(method: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs the official schemas in MCP_SCHEMA_DIR, and all that the interop tests need"]
+#[ignore = "needs the official schemas in MCP_SCHEMA_DIR, and the other tests' messages in WIRE_LOG_DIR"]
 fn s8_every_message_that_we_send_fits_its_schema() {
-    let dir = tempfile::tempdir().unwrap();
-    let mut others = std::process::Command::new(std::env::current_exe().unwrap());
-    others.args(["--include-ignored", "--skip", "schema::s8"]).env(e2e::WIRE_LOG_DIR, dir.path());
-    let output = others.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    let dir = std::env::var(e2e::WIRE_LOG_DIR)
+        .expect("run the other tests with WIRE_LOG_DIR set to an empty folder, and then this one");
 
     let mut all = BTreeSet::new();
-    for log in std::fs::read_dir(dir.path()).unwrap() {
+    for log in std::fs::read_dir(dir).unwrap() {
         // A process that was killed may have left half a line.
         let text = std::fs::read_to_string(log.unwrap().path()).unwrap();
         all.extend(

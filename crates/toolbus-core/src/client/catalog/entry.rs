@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use toolbus_protocol::types::{Prompt, Resource, ResourceTemplate, Tool};
+use toolbus_protocol::types::{Prompt, Resource, ResourceTemplate, TaskSupport, Tool};
 use toolbus_protocol::{Json, Method, Object};
 
 use crate::{Contract, Error, Result};
@@ -14,6 +14,7 @@ const OPTIONAL: &[&str] = &[
     "annotations",
     "arguments",
     "description",
+    "execution",
     "icons",
     "inputSchema",
     "mimeType",
@@ -69,6 +70,8 @@ pub struct Entry {
     pub contract: Contract,
     /// Whether a tool is declared idempotent or read-only.
     pub idempotent: bool,
+    /// Whether a tool is declared to run as a task.
+    pub task_support: Option<TaskSupport>,
     source: Json,
     note: Option<String>,
 }
@@ -131,8 +134,15 @@ impl Entry {
             complete_schema(&mut members)?;
         }
         let (declared, contract) = (Json::from(members), Contract::default());
-        let mut entry =
-            Self { id: id.into(), declared, contract, idempotent: false, source: source.clone(), note: None };
+        let mut entry = Self {
+            id: id.into(),
+            declared,
+            contract,
+            idempotent: false,
+            task_support: None,
+            source: source.clone(),
+            note: None,
+        };
         match method {
             Method::ListTools => entry.compile(validate)?,
             Method::ListPrompts => drop(entry.declared.decode::<Prompt>()?),
@@ -144,9 +154,9 @@ impl Entry {
 
     /// A schema that does not compile leaves the check to the server.
     fn compile(&mut self, validate: bool) -> Result<()> {
-        let Tool { input_schema, output_schema, annotations, .. } = self.declared.decode()?;
-        self.idempotent =
-            annotations.is_some_and(|hints| hints.idempotent_hint == Some(true) || hints.read_only_hint == Some(true));
+        let Tool { input_schema, output_schema, annotations, execution, .. } = self.declared.decode()?;
+        self.idempotent = annotations.is_some_and(|hints| hints.allow_repeats());
+        self.task_support = execution.and_then(|execution| execution.task_support);
         let unchecked = Contract::unchecked(&input_schema)?;
         self.contract = match validate.then(|| Contract::new(&input_schema, output_schema.as_ref())) {
             None => unchecked,

@@ -1,10 +1,12 @@
 //! Asking the client for input from the middle of a function.
 
+mod detach;
 mod round;
 
 use std::sync::Arc;
 
-pub(super) use round::{Round, Rounds};
+pub use detach::Detach;
+pub(super) use round::Round;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -115,6 +117,8 @@ impl Ask {
     /// Runs `step` in the first round that reaches it, and gives later rounds the same value.
     /// The value travels in the sealed state, so keep it small. An error is not kept.
     ///
+    /// In a task, the value is stored before this returns, and a run after a crash gets it too.
+    ///
     /// ```
     /// # use toolbus_core::{Result, server::Ask};
     /// # async fn quote() -> Result<u32> { Ok(12) }
@@ -133,7 +137,7 @@ impl Ask {
         }
         let running = self.round.step();
         let value = step.await?;
-        running.record(key, Json::encode(&value)?);
+        running.record(key, Json::encode(&value)?).await?;
         Ok(value)
     }
 

@@ -1,6 +1,6 @@
 //! One round of a call that asks: the journal that comes in, and the one that goes out.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -9,17 +9,16 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tokio::time::Instant;
+
 use toolbus_protocol::types::{InputRequest, InputRequired};
 use toolbus_protocol::{Json, Object, Payload};
 
 use crate::seal::{Binding, random};
-use crate::{BoxFuture, Error, ErrorKind, Limits, Request, Result, Sealer};
+use crate::server::handle::Setup;
+use crate::tasks::Run;
+use crate::{BoxFuture, Error, ErrorKind, Request, Result, Sealer};
 
-/// How many used states are remembered. Past this, the oldest can be used again until they expire.
-const REMEMBERED: usize = 100_000;
-
-/// What is sealed into `requestState`.
+/// What is sealed into `requestState`, or stored with a task.
 #[derive(Default, Serialize, Deserialize)]
 struct Journal {
     id: [u8; 12],
@@ -30,8 +29,14 @@ struct Journal {
 }
 
 pub(crate) struct Round {
-    binding: Binding,
+    home: Home,
     state: Mutex<State>,
+}
+
+/// Where the journal is between two rounds.
+enum Home {
+    Caller(Binding),
+    Task(Arc<Run>),
 }
 
 #[derive(Default)]
@@ -43,6 +48,7 @@ struct State {
     seen: HashMap<String, usize>,
     open: BTreeMap<String, InputRequest>,
     running_steps: usize,
+    is_detached: bool,
     driver: Option<Waker>,
 }
 
@@ -66,6 +72,13 @@ impl Round {
         Ok(answer)
     }
 
+    /// Ends the round, so that the next one runs as a task.
+    pub fn detach(&self) {
+        let mut state = self.state.lock();
+        state.is_detached = true;
+        state.driver.take().into_iter().for_each(Waker::wake);
+    }
+
     pub fn recall(&self, key: &str) -> Option<Json> {
         self.state.lock().journal.steps.get(key).cloned()
     }
@@ -80,8 +93,12 @@ impl Round {
 pub(crate) struct Step<'a>(&'a Round);
 
 impl Step<'_> {
-    pub fn record(self, key: &str, value: Json) {
+    pub async fn record(self, key: &str, value: Json) -> Result<()> {
         self.0.state.lock().journal.steps.insert(key.into(), value);
+        let Home::Task(run) = &self.0.home else { return Ok(()) };
+        // Under the task's lock, so that of two steps the later journal stands.
+        run.note_journal(|| Json::encode(&self.0.state.lock().journal))?;
+        run.checkpoint().await
     }
 }
 
@@ -93,80 +110,78 @@ impl Drop for Step<'_> {
     }
 }
 
-/// Opens and seals the journals of one server.
-pub(crate) struct Rounds {
-    sealer: Sealer,
-    limits: Limits,
-    /// A retry that is sent twice must not act twice on one confirmation.
-    used: Mutex<Used>,
-}
-
-#[derive(Default)]
-struct Used {
-    ids: HashSet<[u8; 12]>,
-    order: VecDeque<(Instant, [u8; 12])>,
-}
-
-impl Rounds {
-    pub fn new(sealer: Sealer, limits: Limits) -> Self {
-        Self { sealer, limits, used: Mutex::default() }
-    }
-
-    pub fn begin(&self, request: &mut Request) -> Result<Arc<Round>> {
+impl Round {
+    pub(in crate::server) async fn begin(setup: &Setup, request: &mut Request) -> Result<Arc<Self>> {
         if request.method.target_key().is_none() {
             return Err(Error::new(ErrorKind::Setup, "only tools, prompts and resources can take `Ask`"));
         }
-        let (binding, answers) = (Sealer::binding(request), request.take_responses()?);
-        let mut state = State::default();
-        match request.take_state()? {
-            None => state.offered = answers,
-            Some(token) => {
-                state.journal = serde_json::from_slice(&self.sealer.open(&binding, &token)?)
+        let (replicas, answers) = (setup.tasks.replicas(), request.take_responses()?);
+        let home =
+            request.context.run().map_or_else(|| Home::Caller(Sealer::binding(request)), |run| Home::Task(run.clone()));
+        let journal = match (&home, request.take_state()?) {
+            (Home::Task(run), _) => run.journal().map(|journal| journal.decode()).transpose()?,
+            (Home::Caller(binding), Some(token)) => {
+                let journal: Journal = serde_json::from_slice(&replicas.sealer().open(binding, &token)?)
                     .map_err(|_| Sealer::stale("is not this server's"))?;
-                self.spend(state.journal.id)?;
+                // A retry that is sent twice must not act twice on one confirmation.
+                if !replicas.claim(&BASE64_URL_SAFE_NO_PAD.encode(journal.id), setup.limits.input_timeout).await? {
+                    return Err(Sealer::stale("was already used, so the call may have run"));
+                }
+                Some(journal)
+            }
+            (Home::Caller(_), None) => None,
+        };
+        let mut state = State::default();
+        match journal {
+            None => state.offered = answers,
+            Some(journal) => {
+                state.journal = journal;
                 for (key, (_, answer)) in &mut state.journal.questions {
                     *answer = answer.take().or_else(|| answers.get(key).cloned());
                 }
             }
         }
-        Ok(Arc::new(Round { binding, state: Mutex::new(state) }))
-    }
-
-    fn spend(&self, id: [u8; 12]) -> Result<()> {
-        let used = &mut *self.used.lock();
-        while let Some(&(since, old)) = used.order.front()
-            && (since.elapsed() > self.limits.input_timeout || used.order.len() >= REMEMBERED)
-        {
-            used.order.pop_front();
-            used.ids.remove(&old);
-        }
-        if !used.ids.insert(id) {
-            return Err(Sealer::stale("was already used, so the call may have run"));
-        }
-        used.order.push_back((Instant::now(), id));
-        Ok(())
+        Ok(Arc::new(Self { home, state: Mutex::new(state) }))
     }
 
     /// Runs the function until it returns, or until it waits while a question is open.
-    pub async fn run(&self, round: &Round, mut function: BoxFuture<'static, Result<Payload>>) -> Result<Payload> {
+    pub(in crate::server) async fn run(
+        &self,
+        setup: &Setup,
+        request: Request,
+        mut function: BoxFuture<'static, Result<Payload>>,
+    ) -> Result<Payload> {
         let returned = std::future::poll_fn(|cx| {
             if let Poll::Ready(outcome) = function.as_mut().poll(cx) {
                 return Poll::Ready(Some(outcome));
             }
-            let mut state = round.state.lock();
+            let mut state = self.state.lock();
             state.driver = Some(cx.waker().clone());
-            if state.open.is_empty() || state.running_steps > 0 { Poll::Pending } else { Poll::Ready(None) }
+            let is_over = (state.is_detached || !state.open.is_empty()) && state.running_steps == 0;
+            if is_over { Poll::Ready(None) } else { Poll::Pending }
         });
         if let Some(outcome) = returned.await {
             return outcome;
         }
         drop(function);
-        let state = &mut *round.state.lock();
-        (state.journal.id, state.journal.round) = (random(), state.journal.round + 1);
-        if state.journal.round > self.limits.max_rounds {
-            return Err(self.limits.too_many_rounds());
+        let State { mut journal, open, is_detached, .. } = std::mem::take(&mut *self.state.lock());
+        if is_detached {
+            // The round has used up its state, so the caller cannot simply send it again.
+            let spent = |error: Error| if journal.round > 0 { error.with_kind(ErrorKind::Internal) } else { error };
+            return setup.start_task(request, Some(Json::encode(&journal)?)).await.map_err(spent);
         }
-        let token = self.sealer.seal(&round.binding, self.limits.input_timeout, &serde_json::to_vec(&state.journal)?);
-        Ok(InputRequired::new().input_requests(std::mem::take(&mut state.open)).request_state(token).try_into()?)
+        (journal.id, journal.round) = (random(), journal.round + 1);
+        if journal.round > setup.limits.max_rounds {
+            return Err(setup.limits.too_many_rounds());
+        }
+        let (mut asked, sealer) = (InputRequired::new().input_requests(open), setup.tasks.replicas().sealer());
+        match &self.home {
+            Home::Task(run) => run.note_journal(|| Json::encode(&journal))?,
+            Home::Caller(binding) => {
+                asked.request_state =
+                    Some(sealer.seal(binding, setup.limits.input_timeout, &serde_json::to_vec(&journal)?));
+            }
+        }
+        Ok(asked.try_into()?)
     }
 }

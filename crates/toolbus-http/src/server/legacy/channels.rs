@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use http::StatusCode;
 use http::request::Parts;
+use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use toolbus_core::Principal;
@@ -30,7 +30,17 @@ impl Channels {
     }
 
     pub fn named_in(head: &Parts) -> Option<String> {
-        head.uri.query()?.split('&').find_map(|pair| pair.strip_prefix("sessionId=")).map(String::from)
+        let is_its = head.method == Method::POST && head.uri.path().trim_end_matches('/').ends_with("/sse");
+        head.uri
+            .query()
+            .filter(|_| is_its)?
+            .split('&')
+            .find_map(|pair| pair.strip_prefix("sessionId="))
+            .map(String::from)
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        self.all.lock().contains_key(id)
     }
 
     /// Opens a session. The client is told to post to `path`, or to the URL of its GET if that is empty.
@@ -40,6 +50,7 @@ impl Channels {
         }
         Accept::of(&head.headers)?.require_events()?;
         let (id, place) = self.places.take(principal(head))?;
+        let id = if self.places.home.is_empty() { id } else { format!("{id}.{}", self.places.home) };
         let opening = format!("event: endpoint\ndata: {path}?sessionId={id}\n\n");
         let ((incoming, mut packets), (outgoing, mut frames)) = (mpsc::channel(16), mpsc::channel(64));
         self.all.lock().insert(id.clone(), (principal(head).cloned(), incoming));

@@ -29,8 +29,9 @@ pub(super) struct Session {
     pub peer: Peer,
     pub owner: Option<Principal>,
     endpoint: Endpoint,
-    /// The GET stream, which has the number 0.
+    /// The GET stream, whose number is `first_stream`.
     events: Arc<Replay>,
+    first_stream: u64,
     state: Mutex<State>,
 }
 
@@ -42,11 +43,22 @@ struct State {
 }
 
 impl Session {
-    pub fn new(endpoint: &Endpoint, owner: Option<Principal>) -> (Arc<Self>, Exchange) {
-        let (peer, events) = Peer::new(endpoint, false);
+    /// `moves` says how often the session was taken over. Each replica numbers its streams apart.
+    pub fn new(endpoint: &Endpoint, owner: Option<Principal>, moves: u32) -> (Arc<Self>, Exchange) {
+        let ((peer, events), first_stream) = (Peer::new(endpoint, false), u64::from(moves) << 32);
         let expires = Instant::now() + UNCONFIRMED.min(endpoint.limits().session_timeout);
-        let state = Mutex::new(State { busy: 0, expires, last_stream: 0, streams: BTreeMap::new() });
-        (Arc::new(Self { peer, owner, endpoint: endpoint.clone(), events: Replay::new(0), state }), events)
+        let state = Mutex::new(State { busy: 0, expires, last_stream: first_stream, streams: BTreeMap::new() });
+        (
+            Arc::new(Self {
+                peer,
+                owner,
+                endpoint: endpoint.clone(),
+                events: Replay::new(first_stream),
+                first_stream,
+                state,
+            }),
+            events,
+        )
     }
 
     /// Answers `initialize`, and says whether it succeeded.
@@ -67,7 +79,7 @@ impl Session {
     }
 
     /// Feeds the GET stream until the session is closed or has been idle for too long.
-    pub async fn live(self: Arc<Self>, mut events: Exchange) {
+    pub async fn live(&self, mut events: Exchange) {
         let feeding = async {
             while let Some(frame) = events.next().await {
                 self.events.push(&frame.bytes).await;
@@ -79,10 +91,13 @@ impl Session {
             }
         };
         tokio::select! {
-            () = feeding => {}
-            () = idling => {}
-            () = self.endpoint.shutdown().begun() => {}
-        }
+        () = feeding => {}
+        () = idling => {}
+        () = self.endpoint.shutdown().begun() => {} }
+    }
+
+    /// Ends the GET stream.
+    pub fn finish(&self) {
         self.events.finish();
     }
 
@@ -157,7 +172,9 @@ impl Busy {
     /// Answers a GET: the session's own stream or, with `Last-Event-ID`, the rest of any stream.
     pub fn stream(self, last_event: Option<&HeaderValue>) -> Result<Response, Refusal> {
         let resume = |id: &HeaderValue| match Replay::parse_id(id.to_str().ok()?)? {
-            (0, seen) => self.events.read_after(seen),
+            (number, seen) if number == self.first_stream => self.events.read_after(seen),
+            // The GET stream of a replica that had the session before.
+            (number, _) if number < self.first_stream && number % (1 << 32) == 0 => Some(self.events.read_on()),
             (number, seen) => self.state.lock().streams.get(&number)?.read_after(seen),
         };
         let reader = last_event.map_or_else(|| Some(self.events.read_on()), resume);

@@ -3,12 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
-use parking_lot::RwLock;
-use toolbus_core::edge::Endpoint;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+use toolbus_core::Place;
+use toolbus_core::edge::{Endpoint, Exchange};
 use toolbus_protocol::{Malformed, Message, Method, Packet, RequestId, meta};
 
+use super::ledger::{Ledger, Record};
+use super::relay::unavailable;
 use super::session::{Busy, Session};
 use super::{Places, unknown_session};
 use crate::headers::{LAST_EVENT, SESSION, VERSION};
@@ -18,14 +23,16 @@ pub(crate) struct Sessions {
     endpoint: Endpoint,
     places: Places,
     all: RwLock<HashMap<String, Arc<Session>>>,
+    /// The sessions that are being taken over. Their requests wait for that.
+    arriving: Mutex<HashMap<String, watch::Receiver<()>>>,
 }
 
 impl Sessions {
     pub(super) fn new(endpoint: &Endpoint, places: Places) -> Arc<Self> {
-        Arc::new(Self { endpoint: endpoint.clone(), places, all: RwLock::default() })
+        Arc::new(Self { endpoint: endpoint.clone(), places, all: RwLock::default(), arriving: Mutex::default() })
     }
 
-    /// Whether a POST opens a session or belongs to one. This is where its era is decided.
+    /// Whether a POST opens a session or belongs to one.
     pub fn claims(&self, head: &Parts, packet: &Result<Packet, Malformed>) -> bool {
         match packet {
             Ok(Packet::Single(Message::Request { params, .. }))
@@ -41,6 +48,12 @@ impl Sessions {
     /// A server with no legacy revision ignores the header.
     fn is_named_in(&self, head: &Parts) -> bool {
         head.headers.contains_key(&SESSION) && self.endpoint.versions().legacy().next().is_some()
+    }
+
+    /// Whether a request needs a session that this replica does not have.
+    pub fn lacks(&self, head: &Parts, packet: Option<&Result<Packet, Malformed>>) -> bool {
+        let opens = matches!(packet, Some(Ok(Packet::Single(Message::Request { method: Method::Initialize, .. }))));
+        !opens && self.is_named_in(head) && !self.all.read().contains_key(session_id(head))
     }
 
     pub async fn post(self: &Arc<Self>, packet: Result<Packet, Malformed>, head: Parts) -> Result<Response, Refusal> {
@@ -73,18 +86,101 @@ impl Sessions {
         accept: Accept,
     ) -> Result<Response, Refusal> {
         let (id, place) = self.places.take(principal(&head)).map_err(|refusal| refusal.answering(request))?;
-        let (session, events) = Session::new(&self.endpoint, principal(&head).cloned());
+        let (session, events) = Session::new(&self.endpoint, principal(&head).cloned(), 0);
+        let mut ledger = Ledger::new(&self.endpoint, &id, principal(&head));
         let (mut response, succeeded) = session.initialize(packet, origin(head), accept).await;
         if succeeded {
+            if let Some((ledger, memento)) = ledger.as_mut().zip(session.peer.memento()) {
+                // While the store is down, the session works on this replica alone.
+                let _ = ledger.write(&self.places.home, 0, memento).await;
+            }
             response.headers_mut().insert(&SESSION, HeaderValue::from_str(&id).expect("hex digits fit a header"));
-            self.all.write().insert(id.clone(), session.clone());
-            let (table, living) = (Arc::downgrade(self), session.live(events));
-            self.endpoint.shutdown().spawn(async move {
-                living.await;
-                drop((table.upgrade().and_then(|table| table.all.write().remove(&id)), place));
-            });
+            self.keep(id, (session, events, place), ledger, 0);
         }
         Ok(response)
+    }
+
+    fn keep(
+        self: &Arc<Self>,
+        id: String,
+        living: (Arc<Session>, Exchange, Place),
+        mut ledger: Option<Ledger>,
+        moves: u32,
+    ) {
+        let ((session, events, place), table, home) = (living, Arc::downgrade(self), self.places.home.clone());
+        self.all.write().insert(id.clone(), session.clone());
+        let shutdown = self.endpoint.shutdown().clone();
+        self.endpoint.shutdown().spawn(async move {
+            let recording = OptionFuture::from(ledger.as_mut().map(|ledger| ledger.keep(&home, moves, &session.peer)));
+            let has_moved = tokio::select! {
+                () = session.live(events) => false,
+                Some(()) = recording => true,
+            };
+            // The record goes first, or a request in between would bring the session back.
+            if let Some(ledger) = ledger.filter(|_| !has_moved && !shutdown.has_begun()) {
+                ledger.remove().await;
+            }
+            drop((table.upgrade().and_then(|table| table.all.write().remove(&id)), place));
+            session.finish();
+            // Its running calls end as they would, but no answer can reach them any more.
+            session.peer.close();
+        });
+    }
+
+    /// Waits while the request's session is being taken over.
+    pub async fn settled(&self, head: &Parts) {
+        let arriving = self.arriving.lock().get(session_id(head)).cloned();
+        if let Some(mut arriving) = arriving {
+            let _ = arriving.changed().await;
+        }
+    }
+
+    /// Brings here a session whose replica is gone. If its record has changed since it was read, the
+    /// ledger comes back.
+    pub(super) async fn take_over(
+        self: &Arc<Self>,
+        head: &Parts,
+        record: Record,
+        ledger: Ledger,
+    ) -> Result<Option<Ledger>, Refusal> {
+        let (id, (arrived, arriving)) = (session_id(head).to_owned(), watch::channel(()));
+        if self.endpoint.shutdown().has_begun() {
+            return Err(Refusal::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "this replica is stopping; send the request again",
+            ));
+        }
+        if !self.arriving.lock().entry(id.clone()).or_insert(arriving.clone()).same_channel(&arriving) {
+            self.settled(head).await;
+            return Ok(self.lacks(head, None).then_some(ledger));
+        }
+        let (table, head) = (self.clone(), head.clone());
+        // A task of its own, so that a client that hangs up leaves nothing half done.
+        let arrival = tokio::spawn(async move {
+            let outcome = table.resume(&head, record, ledger).await;
+            drop((table.arriving.lock().remove(&id), arrived));
+            outcome
+        });
+        arrival.await.map_err(|error| unavailable(error.into()))?
+    }
+
+    async fn resume(
+        self: &Arc<Self>,
+        head: &Parts,
+        record: Record,
+        mut ledger: Ledger,
+    ) -> Result<Option<Ledger>, Refusal> {
+        if !self.lacks(head, None) {
+            return Ok(None);
+        }
+        let ((_, place), moves) = (self.places.take(principal(head))?, record.moves.wrapping_add(1));
+        if !ledger.write(&self.places.home, moves, record.memento.clone()).await.map_err(unavailable)? {
+            return Ok(Some(ledger));
+        }
+        let (session, events) = Session::new(&self.endpoint, principal(head).cloned(), moves);
+        session.peer.resume(&record.memento, origin(head.clone())).await.map_err(unavailable)?;
+        self.keep(session_id(head).into(), (session, events, place), Some(ledger), moves);
+        Ok(None)
     }
 
     pub fn get(&self, head: &Parts) -> Result<Response, Refusal> {
@@ -93,8 +189,13 @@ impl Sessions {
         session.stream(head.headers.get(&LAST_EVENT))
     }
 
-    pub fn delete(&self, head: &Parts) -> Result<Response, Refusal> {
+    pub async fn delete(&self, head: &Parts) -> Result<Response, Refusal> {
         let session = self.find(head)?;
+        if let Some(mut ledger) = Ledger::new(&self.endpoint, session_id(head), principal(head))
+            && ledger.read().await.is_ok()
+        {
+            ledger.remove().await;
+        }
         self.all.write().remove(session_id(head));
         session.peer.abort();
         Ok(reply::empty(StatusCode::OK))
@@ -117,6 +218,6 @@ impl Sessions {
     }
 }
 
-fn session_id(head: &Parts) -> &str {
+pub(super) fn session_id(head: &Parts) -> &str {
     head.headers.get(&SESSION).and_then(|id| id.to_str().ok()).unwrap_or_default()
 }

@@ -3,6 +3,7 @@
 mod asking;
 mod content;
 mod protocol;
+mod tasks;
 
 use clap::Parser;
 use toolbus::prelude::*;
@@ -20,6 +21,7 @@ async fn main() -> Result<()> {
     let server = Server::new("conformance-server", env!("CARGO_PKG_VERSION"))
         .items(content::Content)
         .items(asking::Asking)
+        .items(tasks::Tasks)
         .items(protocol::Protocol::default())
         .tool(protocol::rich_schema());
     let listener = HttpServer::new(&server.build().await?).bind(&Arguments::parse().listen).await?;

@@ -89,7 +89,7 @@ async fn serves_a_list_of_servers_as_it_was_saved() {
     let config = Config::parse(&text, ".mcp.json", |_| None).unwrap();
     assert_eq!(config.warnings().len(), 2);
     says(config.warnings().concat(), &["mcpServers.Team Notes.oauth` has no effect", "UNSET, which is not set"]);
-    let gateway = Gateway::start(config).unwrap();
+    let gateway = Gateway::start(config).await.unwrap();
     eventually(async || gateway.upstreams().iter().filter(|status| status.is_up()).count() == 3).await;
     assert_eq!(gateway.upstreams().len(), 4);
     let client = any_client().connect(Memory::new(gateway.endpoint())).await.unwrap();

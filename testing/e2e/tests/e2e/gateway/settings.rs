@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use toolbus_gateway::{Config, Gateway};
+use toolbus_gateway::Gateway;
 
 use super::questions::agreed;
 use crate::support::mock::{mock, tool};
@@ -88,7 +88,7 @@ async fn g12_who_may_call() {
     says(list.header("host", "other.example").refusal().await.2, &["allowed_hosts"]);
     says(client(LEGACY).connect(Http::new(&rig.url)).await.err().unwrap(), &["offers 2026-07-28", "allows 2025-11-25"]);
 
-    let bind = async |text: &str| Gateway::start(Config::parse(text, "toolbus.toml", |_| None)?)?.bind(None).await;
+    let bind = async |text: &str| Gateway::start(parse(text)?).await?.bind(None).await;
     says(bind("listen = \"0.0.0.0:0\"").await.err().unwrap(), &["allow_anonymous = true"]);
     assert!(bind("listen = \"0.0.0.0:0\"\nallow_anonymous = true").await.unwrap().address().ip().is_unspecified());
 }

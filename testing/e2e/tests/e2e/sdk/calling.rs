@@ -55,11 +55,11 @@ async fn an_extension_adds_methods_on_both_sides() {
             .await
             .unwrap();
         let extensions = Map::from_iter([("com.example/math".into(), json!({}))]);
-        let builder = client(era).capabilities(ClientCapabilities::new().extensions(extensions.clone()));
+        let builder = client(era).capabilities(ClientCapabilities::new().extensions(extensions));
         let client = builder.connect(Memory::new(&endpoint)).await.unwrap();
-        assert_eq!(client.server().capabilities.extensions.as_ref(), Some(&extensions));
+        assert_eq!(client.server().capabilities.extensions.as_ref().unwrap()["com.example/math"], json!({}));
         let result: Value = client.request("math/double", json!({ "n": 2 })).await.unwrap();
-        assert_eq!((&result["n"], &result["extensions"]), (&json!(4), &json!(extensions)));
+        assert_eq!((&result["n"], &result["extensions"]["com.example/math"]), (&json!(4), &json!({})));
         assert_eq!(
             client.request::<Value>("math/halve", json!({})).await.unwrap_err().kind(),
             ErrorKind::MethodNotFound

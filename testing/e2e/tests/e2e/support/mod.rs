@@ -1,5 +1,6 @@
 //! Starting servers, gateways and clients.
 
+pub mod daemons;
 pub mod mock;
 pub mod raw;
 
@@ -158,12 +159,13 @@ pub fn parse(config: &str) -> Result<Config> {
     e2e::record();
     // A loaded machine may take longer to start a process than the default allows.
     let patience = if config.contains("startup_wait") { "" } else { "startup_wait = \"30s\"\n" };
+    let store = if config.contains("store =") { "" } else { "store = \"memory\"\n" };
     let variable = |name: &str| std::env::var(name).ok().or(name.strip_prefix("GIVES_").map(String::from));
-    Config::parse(&format!("{patience}{config}"), "toolbus.toml", variable)
+    Config::parse(&format!("{patience}{store}{config}"), "toolbus.toml", variable)
 }
 
 pub async fn gateway(config: &str) -> Rig {
-    rig(Gateway::start(parse(config).unwrap()).unwrap()).await
+    rig(Gateway::start(parse(config).unwrap()).await.unwrap()).await
 }
 
 pub async fn rig(gateway: Gateway) -> Rig {
@@ -215,8 +217,12 @@ pub struct Running {
 }
 
 pub async fn run_gateway(path: &str) -> Running {
+    run_gateway_at(path, 0).await
+}
+
+pub async fn run_gateway_at(path: &str, port: u16) -> Running {
     let mut command = Command::new(GATEWAY);
-    command.args(["serve", path, "--listen", "127.0.0.1:0"]).env("AMBIENT_SECRET", "x");
+    command.args(["serve", path, "--listen", &format!("127.0.0.1:{port}")]).env("AMBIENT_SECRET", "x");
     let mut child = command.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let (mut lines, mut printed) = (BufReader::new(child.stderr.take().unwrap()).lines(), String::new());
     while !printed.contains("mcpServers\"") {

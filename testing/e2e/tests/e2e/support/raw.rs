@@ -85,6 +85,10 @@ impl Raw {
         new
     }
 
+    pub fn get(&self, header: &str) -> String {
+        self.headers[header].to_str().unwrap().into()
+    }
+
     pub fn body(&self, body: impl ToString) -> Self {
         Self { body: body.to_string(), ..self.clone() }
     }

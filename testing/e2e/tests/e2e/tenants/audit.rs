@@ -71,7 +71,7 @@ async fn arguments_appear_when_asked_for_without_their_secrets() {
         Vec::from_iter(records(&path).iter().map(|record| record["arguments"].clone())),
         [redacted, json!("[20008 bytes]")]
     );
-    says(Gateway::start(parse("audit.file = \".\"").unwrap()).err().unwrap(), &["cannot open the audit log"]);
+    says(Gateway::start(parse("audit.file = \".\"").unwrap()).await.err().unwrap(), &["cannot open the audit log"]);
 }
 
 #[tokio::test]

@@ -59,7 +59,7 @@ async fn next(changes: &mut Subscription) -> Change {
 /// A gateway that follows its file.
 async fn watching(path: impl AsRef<Path>) -> Rig {
     e2e::record();
-    let mut gateway = Gateway::start(Config::load(path).unwrap()).unwrap();
+    let mut gateway = Gateway::start(Config::load(path).unwrap()).await.unwrap();
     gateway.watch().unwrap();
     eventually(async || gateway.upstreams().iter().all(|status| status.is_up())).await;
     rig(gateway).await

@@ -1,0 +1,101 @@
+//! A request's caller and context, written down for another process.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
+use toolbus_protocol::Json;
+use toolbus_protocol::types::{LogLevel, Map};
+
+use crate::{Context, Principal, Snapshot};
+
+/// What a transport has verified and seen of a caller.
+#[doc(hidden)]
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Caller {
+    principal: Option<Verified>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    headers: Vec<(String, Vec<u8>)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Verified {
+    issuer: Option<String>,
+    subject: String,
+    tenant: Option<String>,
+    scopes: Vec<String>,
+    claims: Map,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+}
+
+impl Caller {
+    /// It holds credentials, so it must be sealed.
+    pub fn new(principal: Option<&Principal>, headers: Option<&HeaderMap>) -> Self {
+        let principal = principal.map(|it| Verified {
+            issuer: it.issuer().map(String::from),
+            subject: it.subject().into(),
+            tenant: it.tenant().map(String::from),
+            scopes: it.scopes().map(String::from).collect(),
+            claims: it.claims().clone(),
+            token: it.token().map(String::from),
+        });
+        let headers = headers.into_iter().flatten().map(|(name, value)| (name.to_string(), value.as_bytes().into()));
+        Self { principal, headers: headers.collect() }
+    }
+
+    /// Who it is.
+    pub fn principal(&self) -> Option<Principal> {
+        let Verified { issuer, subject, tenant, scopes, claims, token } = self.principal.as_ref()?;
+        let mut principal =
+            Principal::new(subject).with_scopes(scopes.iter().map(String::as_str)).with_claims(claims.clone());
+        principal = issuer.as_deref().into_iter().fold(principal, Principal::issued_by);
+        principal = tenant.as_deref().into_iter().fold(principal, Principal::in_tenant);
+        Some(token.as_deref().into_iter().fold(principal, Principal::with_token))
+    }
+
+    /// The headers of their request.
+    pub fn headers(&self) -> HeaderMap {
+        let header = |(name, value): &(String, Vec<u8>)| {
+            Some((HeaderName::try_from(name).ok()?, HeaderValue::from_bytes(value).ok()?))
+        };
+        self.headers.iter().filter_map(header).collect()
+    }
+}
+
+/// A [`Context`] without its sink.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Portable {
+    caller: Caller,
+    snapshot: Snapshot,
+    capabilities: Option<Json>,
+    client_info: Option<Json>,
+    log_level: Option<LogLevel>,
+}
+
+impl Portable {
+    pub fn new(context: &Context) -> Self {
+        let Context { snapshot, capabilities, client_info, log_level, .. } = context.clone();
+        Self {
+            caller: Caller::new(context.principal(), context.headers()),
+            snapshot,
+            capabilities,
+            client_info,
+            log_level,
+        }
+    }
+
+    /// Leaves out the token and the headers.
+    pub fn without_credentials(mut self) -> Self {
+        self.caller.headers.clear();
+        self.caller.principal.iter_mut().for_each(|principal| principal.token = None);
+        self
+    }
+
+    pub fn into_context(self) -> Context {
+        let Self { caller, mut snapshot, capabilities, client_info, log_level } = self;
+        snapshot.principal = caller.principal();
+        let headers = Some(caller.headers()).filter(|all| !all.is_empty()).map(Arc::new);
+        Context { capabilities, client_info, log_level, headers, ..snapshot.into() }
+    }
+}

@@ -1,0 +1,158 @@
+//! The whole store in Redis or Valkey. `store.lua` has the layout.
+
+mod link;
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use redis::{Cmd, FromRedisValue, Script, ToRedisArgs};
+use tokio::sync::mpsc;
+use toolbus_core::store::{Bus, Cap, Lease, NewTask, Rate, Reach, Store, TaskStore, ValueStore, Versioned};
+use toolbus_core::{BoxFuture, Result};
+
+use self::link::Link;
+use crate::millis;
+
+/// How far a listener may fall behind before Redis has to hold its messages.
+const BACKLOG: usize = 256;
+
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("store.lua")));
+
+pub(crate) struct Redis(Link);
+
+impl Redis {
+    pub async fn open(url: &str) -> Result<Self> {
+        Link::open(url).await.map(Self)
+    }
+
+    fn script<T: FromRedisValue + Send + 'static>(
+        &self,
+        method: &str,
+        arguments: impl ToRedisArgs,
+    ) -> BoxFuture<'_, Result<T>> {
+        let mut call = SCRIPT.arg(method);
+        call.arg(arguments);
+        Box::pin(self.0.run(move |mut connection| async move { call.invoke_async(&mut connection).await }))
+    }
+
+    fn command<T: FromRedisValue + Send + 'static>(
+        &self,
+        name: &str,
+        arguments: impl ToRedisArgs,
+    ) -> BoxFuture<'_, Result<T>> {
+        let mut command = Cmd::new();
+        command.arg(name).arg(arguments);
+        Box::pin(self.0.run(move |mut connection| async move { command.query_async(&mut connection).await }))
+    }
+
+    /// Channels belong to no database, so two databases would hear each other.
+    fn channel(&self, name: &str) -> String {
+        format!("toolbus:{}:{name}", self.0.database())
+    }
+}
+
+fn terms(lease: Option<Lease>) -> (String, i64) {
+    lease.map_or((String::new(), 0), |lease| (lease.holder.to_string(), millis(lease.length)))
+}
+
+impl Store for Redis {
+    fn reach(&self) -> Reach {
+        Reach::Replicas
+    }
+}
+
+impl TaskStore for Redis {
+    fn create(&self, task: NewTask) -> BoxFuture<'_, Result<Option<Cap>>> {
+        let NewTask { id, scope, owner, tenant, input, state, lease, lifetime, max_tasks, max_of_tenant, .. } = task;
+        let arguments =
+            (id, scope, owner, tenant, millis(lifetime), max_tasks, max_of_tenant, input, state, terms(lease));
+        let verdict = self.script::<u8>("create", arguments);
+        Box::pin(async {
+            verdict.await.map(|cap| (cap > 0).then_some(if cap == 1 { Cap::Total } else { Cap::Tenant }))
+        })
+    }
+
+    fn load<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Versioned>>> {
+        let fields =
+            self.command::<(Option<u64>, Option<Vec<u8>>)>("HMGET", (format!("toolbus:task:{id}"), "version", "state"));
+        Box::pin(async { fields.await.map(|(version, state)| version.zip(state)) })
+    }
+
+    fn input<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Vec<u8>>>> {
+        self.command("HGET", (format!("toolbus:task:{id}"), "input"))
+    }
+
+    fn save<'a>(
+        &'a self,
+        id: &'a str,
+        version: u64,
+        state: Vec<u8>,
+        lease: Option<Lease>,
+    ) -> BoxFuture<'a, Result<bool>> {
+        self.script("save", (id, version, state, terms(lease)))
+    }
+
+    fn renew(&self, leases: Vec<(String, Lease)>) -> BoxFuture<'_, Result<Vec<bool>>> {
+        self.script("renew", Vec::from_iter(leases.into_iter().map(|(id, lease)| (id, terms(Some(lease))))))
+    }
+
+    fn lapsed<'a>(&'a self, scope: &'a str, limit: usize) -> BoxFuture<'a, Result<Vec<(String, u64)>>> {
+        self.script("lapsed", (scope, limit))
+    }
+
+    fn list<'a>(&'a self, owner: &'a str, after: Option<&'a str>, limit: usize) -> BoxFuture<'a, Result<Vec<String>>> {
+        self.script("list", (owner, after.unwrap_or_default(), limit))
+    }
+}
+
+impl ValueStore for Redis {
+    fn get<'a>(&'a self, key: &'a str) -> BoxFuture<'a, Result<Option<Vec<u8>>>> {
+        self.command("GET", format!("toolbus:value:{key}"))
+    }
+
+    fn swap<'a>(
+        &'a self,
+        key: &'a str,
+        expected: Option<&'a [u8]>,
+        new: Option<&'a [u8]>,
+        lifetime: Duration,
+    ) -> BoxFuture<'a, Result<Option<Vec<u8>>>> {
+        let marked = |value: Option<&[u8]>| value.map_or(Vec::new(), |value| [b"+", value].concat());
+        self.script("swap", (format!("toolbus:value:{key}"), marked(expected), marked(new), millis(lifetime)))
+    }
+
+    fn spend<'a>(&'a self, rates: &'a [Rate]) -> BoxFuture<'a, Result<Option<(usize, Duration)>>> {
+        let micros = |duration: Duration| duration.as_micros() as u64;
+        let rates = rates
+            .iter()
+            .map(|rate| (format!("toolbus:rate:{:x}", rate.key()), micros(rate.interval()), micros(rate.period())));
+        let verdict = self.script::<Option<(usize, u64)>>("spend", Vec::from_iter(rates));
+        Box::pin(async { Ok(verdict.await?.map(|(index, wait)| (index, Duration::from_micros(wait)))) })
+    }
+}
+
+impl Bus for Redis {
+    fn publish<'a>(&'a self, channel: &'a str, message: Vec<u8>) -> BoxFuture<'a, Result<bool>> {
+        self.command("PUBLISH", (self.channel(channel), message))
+    }
+
+    fn subscribe(&self, channels: Vec<String>) -> BoxFuture<'_, Result<mpsc::Receiver<Vec<u8>>>> {
+        Box::pin(async move {
+            let listener = self.0.subscribe(channels.iter().map(|name| self.channel(name)).collect()).await?;
+            let (mut messages, (sender, receiver)) = (listener.into_on_message(), mpsc::channel(BACKLOG));
+            tokio::spawn(async move {
+                let relaying = async {
+                    while let Some(message) = messages.next().await {
+                        let _ = sender.send(message.get_payload_bytes().into()).await;
+                    }
+                };
+                tokio::select! {
+                    () = relaying => {}
+                    () = sender.closed() => {}
+                }
+            });
+            Ok(receiver)
+        })
+    }
+}

@@ -1,0 +1,128 @@
+-- Each method of the store that takes more than one command. ARGV[1] names it.
+--
+-- toolbus:task:ID              a hash of scope, version, holder, state and input
+-- toolbus:leases:SCOPE         task ids, by when their lease lapses
+-- toolbus:tasks:SCOPE          task ids, by their expiry
+-- toolbus:tenant:SCOPE:TENANT  the same for one tenant
+-- toolbus:owner:OWNER          the same for one owner
+-- toolbus:value:KEY            a value
+-- toolbus:rate:KEY             when a rate will be whole again, in microseconds
+
+local clock = redis.call("TIME")
+local micros = clock[1] * 1000000 + clock[2]
+local now = math.floor(micros / 1000)
+local methods = {}
+
+local function whole(number)
+  return string.format("%.0f", number)
+end
+
+local function task(id)
+  return "toolbus:task:" .. id
+end
+
+local function unexpired(set)
+  redis.call("ZREMRANGEBYSCORE", set, "-inf", whole(now))
+  return set
+end
+
+-- A holder of "" ends the lease.
+local function lease(id, scope, holder, length)
+  redis.call("HSET", task(id), "holder", holder)
+  if holder == "" then
+    redis.call("ZREM", "toolbus:leases:" .. scope, id)
+  else
+    redis.call("ZADD", "toolbus:leases:" .. scope, whole(now + length), id)
+  end
+end
+
+function methods.create(id, scope, owner, tenant, lifetime, max_tasks, max_of_tenant, input, state, holder, length)
+  local all, of_tenant = unexpired("toolbus:tasks:" .. scope), unexpired("toolbus:tenant:" .. scope .. ":" .. tenant)
+  if redis.call("ZCARD", all) >= tonumber(max_tasks) then
+    return 1
+  elseif redis.call("ZCARD", of_tenant) >= tonumber(max_of_tenant) then
+    return 2
+  end
+  local expires = whole(now + lifetime)
+  redis.call("HSET", task(id), "scope", scope, "version", 0, "input", input, "state", state)
+  redis.call("PEXPIREAT", task(id), expires)
+  for _, set in ipairs({ all, of_tenant, unexpired("toolbus:owner:" .. owner) }) do
+    redis.call("ZADD", set, expires, id)
+    redis.call("PEXPIREAT", set, whole(tonumber(redis.call("ZRANGE", set, -1, -1, "WITHSCORES")[2])))
+  end
+  lease(id, scope, holder, length)
+  return 0
+end
+
+function methods.save(id, version, state, holder, length)
+  local stored = redis.call("HMGET", task(id), "version", "scope")
+  if stored[1] ~= version then
+    return 0
+  end
+  redis.call("HSET", task(id), "version", whole(version + 1), "state", state)
+  lease(id, stored[2], holder, length)
+  return 1
+end
+
+function methods.renew()
+  local renewed = {}
+  for at = 2, #ARGV, 3 do
+    local id, holder, length = ARGV[at], ARGV[at + 1], ARGV[at + 2]
+    local stored = redis.call("HMGET", task(id), "holder", "scope")
+    if stored[1] == holder then
+      redis.call("ZADD", "toolbus:leases:" .. stored[2], whole(now + length), id)
+    end
+    renewed[#renewed + 1] = stored[1] == holder and 1 or 0
+  end
+  return renewed
+end
+
+function methods.lapsed(scope, limit)
+  local leases, found = "toolbus:leases:" .. scope, {}
+  for _, id in ipairs(redis.call("ZRANGEBYSCORE", leases, "-inf", whole(now), "LIMIT", 0, limit)) do
+    local version = redis.call("HGET", task(id), "version")
+    if version then
+      found[#found + 1] = { id, version }
+    else
+      redis.call("ZREM", leases, id)
+    end
+  end
+  return found
+end
+
+function methods.list(owner, after, limit)
+  local own = unexpired("toolbus:owner:" .. owner)
+  local first = (redis.call("ZRANK", own, after) or -1) + 1
+  return redis.call("ZRANGE", own, first, first + limit - 1)
+end
+
+-- A value that is there has a "+" before it, and "" stands for none.
+function methods.swap(key, expected, new, lifetime)
+  local old = redis.call("GET", key)
+  if (old and "+" .. old or "") == expected then
+    if new == "" then
+      redis.call("DEL", key)
+    else
+      redis.call("SET", key, string.sub(new, 2), "PX", lifetime)
+    end
+  end
+  return old
+end
+
+function methods.spend()
+  local spent = {}
+  for at = 2, #ARGV, 3 do
+    local key, interval, period = ARGV[at], ARGV[at + 1], ARGV[at + 2]
+    local whole_at = math.max(tonumber(redis.call("GET", key) or 0), micros) + interval
+    if whole_at > micros + period then
+      return { (at - 2) / 3, whole_at - micros - period }
+    end
+    spent[key] = whole_at
+  end
+  for key, whole_at in pairs(spent) do
+    redis.call("SET", key, whole(whole_at), "PX", whole((whole_at - micros) / 1000 + 1))
+  end
+  return false
+end
+
+return methods[ARGV[1]](unpack(ARGV, 2, math.min(#ARGV, 12)))

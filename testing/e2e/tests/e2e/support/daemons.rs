@@ -1,0 +1,102 @@
+//! Redis and nginx, on loopback, until they are dropped.
+
+use std::process::Stdio;
+
+use tempfile::TempDir;
+use tokio::net::TcpStream;
+use tokio::process::{Child, Command};
+
+use super::{eventually, signal, soon};
+
+/// A port below those that the system hands out, so that it stays free while its server restarts.
+pub fn steady_port() -> u16 {
+    static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(0);
+    let next =
+        || 10_000 + (std::process::id() % 100) as u16 * 200 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+    std::iter::repeat_with(next).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+async fn start(command: &mut Command, port: u16) -> Child {
+    let mut child = command.stdout(Stdio::null()).kill_on_drop(true).spawn().expect("it is missing; run .ci/install");
+    eventually(async || {
+        assert_eq!(child.try_wait().unwrap(), None, "{command:?}");
+        TcpStream::connect(("127.0.0.1", port)).await.is_ok()
+    })
+    .await;
+    child
+}
+
+pub struct Redis {
+    pub url: String,
+    pub port: u16,
+    settings: Vec<String>,
+    child: Child,
+    _dir: TempDir,
+}
+
+impl Redis {
+    pub async fn start() -> Self {
+        Self::with(&[]).await
+    }
+
+    pub async fn with(more: &[&str]) -> Self {
+        let (dir, port) = (tempfile::tempdir().unwrap(), steady_port());
+        let usual = ["--bind", "127.0.0.1", "--appendonly", "yes", "--appendfsync", "always", "--save", ""];
+        let own = ["--port", &port.to_string(), "--dir", dir.path().to_str().unwrap()].map(String::from);
+        let settings = Vec::from_iter(own.into_iter().chain(usual.iter().chain(more).map(|word| word.to_string())));
+        let child = start(Command::new("redis-server").args(&settings), port).await;
+        Self { url: format!("redis://127.0.0.1:{port}"), port, settings, child, _dir: dir }
+    }
+
+    pub async fn kill(&mut self) {
+        self.child.kill().await.unwrap();
+    }
+
+    pub async fn restart(&mut self) {
+        self.child = start(Command::new("redis-server").args(&self.settings), self.port).await;
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(signal(name, self.child.id().unwrap()));
+    }
+
+    /// The answer to a command whose words have no spaces.
+    pub async fn ask(&self, command: &str) -> String {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", self.port)).await.unwrap(), Vec::new());
+        stream.write_all(format!("{command}\r\nQUIT\r\n").as_bytes()).await.unwrap();
+        soon(stream.read_to_end(&mut answer)).await.unwrap();
+        String::from_utf8_lossy(&answer).into()
+    }
+}
+
+/// A plain round-robin load balancer.
+pub struct Nginx {
+    pub url: String,
+    _child: Child,
+    _dir: TempDir,
+}
+
+impl Nginx {
+    pub async fn before(ports: &[u16]) -> Self {
+        let (dir, port) = (tempfile::tempdir().unwrap(), steady_port());
+        let servers = String::from_iter(ports.iter().map(|port| format!("server 127.0.0.1:{port} max_fails=0;")));
+        let folders = String::from_iter(
+            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path {it};")),
+        );
+        let config = format!(
+            "daemon off; master_process off; pid pid; events {{}}
+            http {{
+                access_log off; {folders} client_max_body_size 32m;
+                upstream all {{ {servers} }}
+                server {{ listen 127.0.0.1:{port}; location / {{
+                    proxy_pass http://all; proxy_http_version 1.1; proxy_set_header Host $http_host;
+                }} }}
+            }}"
+        );
+        std::fs::write(dir.path().join("nginx.conf"), config).unwrap();
+        let mut command = Command::new("nginx");
+        let child = start(command.arg("-p").arg(dir.path()).args(["-c", "nginx.conf", "-e", "error.log"]), port).await;
+        Self { url: format!("http://127.0.0.1:{port}/mcp"), _child: child, _dir: dir }
+    }
+}
