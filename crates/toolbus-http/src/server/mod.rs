@@ -33,7 +33,7 @@ use self::reply::{Refusal, Response};
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
 use crate::body::{self, BoxError, Unread};
-use crate::headers::{JSON, METHOD, has_type};
+use crate::headers::{JSON, METHOD, SESSION, has_type};
 
 /// An endpoint over HTTP, for clients of every revision. Clones share its sessions.
 ///
@@ -206,7 +206,8 @@ impl Inner {
                     false => stateless::post(&self.endpoint, packet?, head).await,
                 }
             }
-            Method::GET if path.ends_with("/sse") => {
+            // A client that tries Streamable HTTP first has a session by now, whatever the path.
+            Method::GET if path.ends_with("/sse") && !head.headers.contains_key(&SESSION) => {
                 self.legacy.open_channel(&head, if self.standalone { path } else { "" })
             }
             Method::GET | Method::DELETE => Box::pin(self.legacy.serve(head, None)).await,

@@ -87,9 +87,8 @@ impl Server {
             AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(Some(PATIENCE));
         let connect = async {
             let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
-            let mut commands = redis::pipe();
-            let (format,): (String,) =
-                commands.set_nx(FORMAT_KEY, FORMAT).ignore().get(FORMAT_KEY).query_async(&mut connection).await?;
+            redis::cmd("SETNX").arg((FORMAT_KEY, FORMAT)).exec_async(&mut connection).await?;
+            let format: String = redis::cmd("GET").arg(FORMAT_KEY).query_async(&mut connection).await?;
             Ok((connection, format))
         };
         match connect.await.map_err(|error| self.failed(&error))? {

@@ -63,18 +63,24 @@ pub fn says(text: impl std::fmt::Display, parts: &[&str]) {
 }
 
 /// Waits for a state that nothing announces.
-pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
-    soon(async {
+#[track_caller]
+pub fn eventually(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    soon(async move {
         while !holds().await {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     })
-    .await;
 }
 
 /// Turns a hang into a failure.
-pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(40), future).await.expect("it never happened")
+#[track_caller]
+pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
+    let place = std::panic::Location::caller();
+    async move {
+        tokio::time::timeout(Duration::from_secs(40), future)
+            .await
+            .unwrap_or_else(|_| panic!("{place}: it never happened"))
+    }
 }
 
 /// A server on a port of its own, until it is dropped.

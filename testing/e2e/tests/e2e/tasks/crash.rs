@@ -72,7 +72,7 @@ async fn random_kills(site: &Site, store: &str) {
     let (mut random, port, mut accepted, mut sent) = (fastrand::Rng::with_seed(7), steady_port(), BTreeMap::new(), 0);
     for _ in 0..kills {
         let (mut server, url) = site.process(store, 400, port).await;
-        let client = client(MODERN).retry(toolbus::Retry::new(0)).connect(Http::new(&url)).await.unwrap();
+        let client = agreeing(MODERN).retry(toolbus::Retry::new(0)).connect(Http::new(&url)).await.unwrap();
         // Some live long enough to recover what others have left, and to be killed at that.
         let lifetime = Duration::from_micros(random.u64(..700_000));
         let killing = async {

@@ -111,7 +111,9 @@ async fn the_gateways_tasks_and_sealed_ids_survive_its_crash_with_no_setup() {
     std::fs::write(site.path("toolbus.toml"), config).unwrap();
     let mut first = run_gateway_at(&site.path("toolbus.toml"), port).await;
     let client = agreeing(MODERN).connect(bearing(&first.url, KEY)).await.unwrap();
+    eventually(async || !tool_names(&client).await.is_empty()).await;
     let again = start(&client, "up__hold", json!({ "id": 1 })).await;
+    let unwanted = start(&client, "up__hold", json!({ "id": 5 })).await;
     let once = start(&client, "up__plain", json!({ "id": 2, "millis": 3_600_000 })).await;
     let [waiting, passed] = [
         start(&client, "up__pay", json!({ "id": 3 })).await,
@@ -133,7 +135,7 @@ async fn the_gateways_tasks_and_sealed_ids_survive_its_crash_with_no_setup() {
         ("wait", &waiting, KEY, false, "waits for an answer"),
         ("get", &waiting, "globex-0123456789abcdef", false, "no such task"),
         ("wait", &once, KEY, false, "not idempotent"),
-        ("cancel", &start(&client, "up__hold", json!({ "id": 5 })).await, KEY, true, "cancelled since"),
+        ("cancel", &unwanted, KEY, true, "cancelled since"),
     ] {
         let (has_succeeded, printed) = command(action, task, key).await;
         assert!(has_succeeded == succeeds && printed.contains(words), "{action}: {printed}");

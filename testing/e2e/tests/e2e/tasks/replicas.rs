@@ -69,8 +69,11 @@ async fn restart(gateway: &mut Running, path: &str, port: u16) {
 #[ignore = "needs redis-server and nginx"]
 async fn g8_clients_of_every_era_work_on_any_gateway_and_nothing_runs_twice() {
     let cluster = Cluster::start().await;
-    let old_transport =
-        agreeing(Revision::V2024_11_05).connect(bearing(&cluster.nginx.url.replace("/mcp", "/sse"), KEY));
+    let old_transport = bearing(&cluster.nginx.url.replace("/mcp", "/sse"), KEY);
+    let old = join_all(
+        [old_transport.clone().sse(), old_transport].map(|http| agreeing(Revision::V2024_11_05).connect(http)),
+    )
+    .await;
     let (clients, mut id) = ([cluster.connect(MODERN).await, cluster.connect(LEGACY).await], 0);
     for client in &clients {
         for tool in ["web__pay", "old__pay", "new__pay", "web__pay_later", "old__pay_later", "new__pay_later"].repeat(3)
@@ -85,7 +88,7 @@ async fn g8_clients_of_every_era_work_on_any_gateway_and_nothing_runs_twice() {
         cluster.site.until(&format!("ended {id}")).await;
     }
     let large = "0123456789".repeat(300_000);
-    for client in clients.iter().chain([&old_transport.await.unwrap()]) {
+    for client in clients.iter().chain(old.iter().map(|client| client.as_ref().unwrap())) {
         let mut changes =
             client.subscribe(SubscriptionFilter::new().resource_subscriptions(["note://1"])).await.unwrap();
         for _ in 0..3 {
@@ -213,14 +216,19 @@ async fn without_redis_plain_calls_go_on_and_its_restart_loses_no_task() {
         assert_eq!(error.kind(), ErrorKind::Overloaded);
         says(error, &["store is unavailable"]);
     }
+    let newcomer = run_gateway(&cluster.site.path("toolbus.toml")).await;
+    let newcomer =
+        agreeing(MODERN).connect(bearing(&newcomer.url, KEY)).await.map(|client| (client, newcomer)).unwrap();
+    call(&newcomer.0, "web__plain", json!({ "id": 0 })).await;
     // Every lease lapses meanwhile.
-    tokio::time::sleep(Limits::default().lease / 2).await;
-    restart(&mut cluster.gateways[0], &cluster.site.path("toolbus.toml"), cluster.ports[0]).await;
+    tokio::time::sleep(Limits::default().lease).await;
     cluster.redis.restart().await;
 
     assert_eq!([text_of(&waiting).await, text_of(&ending).await], ["paid 1", "released 2"]);
+    // By then a gateway would have taken a lease that was not renewed for lost.
+    tokio::time::sleep(Limits::default().lease * 3 / 4).await;
     cluster.site.journal.note("release 3");
-    assert_eq!(text_of(&running).await, "released 3");
+    assert_eq!(text_of(&newcomer.0.task(running.id())).await, "released 3");
     assert_eq!(["holding 2", "holding 3", "holding 4"].map(|entry| cluster.site.journal.count(entry)), [1, 1, 0]);
     eventually(async || legacy.call_tool("web__plain", json!({ "id": 0 })).await.is_ok()).await;
     for id in 5..8 {

@@ -118,7 +118,7 @@ async fn contract(url: &str) {
 }
 
 async fn refusal(url: &str) -> Error {
-    open(url).await.err().unwrap()
+    open(url).await.err().unwrap_or_else(|| panic!("{url} opens: {:?}", logged("Redis at")))
 }
 
 #[tokio::test]
