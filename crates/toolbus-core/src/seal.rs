@@ -93,6 +93,10 @@ impl Sealer {
         self.0.kept.store(Arc::new(keys.map(|key| XChaCha20Poly1305::new(&key.into())).collect()));
     }
 
+    pub(crate) fn has_only_its_own_key(&self) -> bool {
+        self.0.given.load().is_empty() && self.0.kept.load().is_empty()
+    }
+
     /// What `use_key` makes of the first key of which it makes anything.
     fn with_keys<T>(&self, use_key: impl FnMut(&XChaCha20Poly1305) -> Option<T>) -> Option<T> {
         match self.0.given.load() {

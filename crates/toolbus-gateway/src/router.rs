@@ -156,6 +156,12 @@ async fn named(shared: &Shared, caller: Caller, mut request: Request, trail: &mu
     }
     request.params.fields.set("name", &*item.entry.id);
     request.task_support = item.entry.task_support.clone();
+    // The id of an upstream's task would work on this replica alone, so the caller waits instead.
+    match shared.tasks.replicas().check_keys() {
+        Err(error) if request.context.demands_task() => return Err(error.into()),
+        Err(_) => request.context.hide_extension(TASKS),
+        Ok(()) => {}
+    }
     let (mut result, route) = match is_ours {
         true => Box::pin(forward_patiently(shared, &upstream, request, &round, trail)).await?,
         false => forward(shared, &upstream, request, Some(&round), trail).await?,

@@ -21,4 +21,6 @@ mod snippets {
     struct Context;
     #[doc = include_str!("../../../docs/authorization.md")]
     struct Authorization;
+    #[doc = include_str!("../../../docs/tasks.md")]
+    struct Tasks;
 }

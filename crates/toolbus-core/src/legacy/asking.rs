@@ -34,6 +34,11 @@ impl Asking {
         Self { next_id: AtomicU64::new(1), waiting, closing, timeout, task_timeout, as_tasks }
     }
 
+    /// Leaves the ids behind that another replica has used, so that no late answer meets a new question.
+    pub fn skip_ids(&self) {
+        self.next_id.store(fastrand::u64(1 << 32..1 << 52), Ordering::Relaxed);
+    }
+
     pub fn answered(&self, id: Option<RequestId>, answer: Answer) {
         if let Some(waiting) = id.and_then(|id| self.waiting.lock().remove(&id)) {
             let _ = waiting.send(answer);

@@ -12,8 +12,9 @@ use super::asking::Asking;
 use super::task_shape::{self as shape, RELATED};
 use crate::context::Role;
 use crate::edge::Endpoint;
+use crate::replicas::Replicas;
 use crate::tasks::{Poller, progress_of};
-use crate::{Context, Error, ErrorKind, Request, Result, Sink, rounds};
+use crate::{Context, Error, ErrorKind, Request, Result, Sink, Tasks, rounds};
 
 /// For how long `tasks/result` waits for a store or an upstream that is away.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -96,7 +97,19 @@ impl ServedTasks<'_> {
     }
 
     async fn get(&self, id: &str, context: &Context) -> Result<Object> {
-        Ok(shape::downgrade(&self.poller(id, context, Duration::ZERO).next().await?.fields))
+        let task = shape::downgrade(&self.poller(id, context, Duration::ZERO).next().await?.fields);
+        Ok(if self.was_cancelled(id).await { task.with("status", "cancelled") } else { task })
+    }
+
+    /// For a task that is kept elsewhere, whose keeper may go on after a cancellation. In this revision
+    /// it must not.
+    fn keeper(&self, id: &str) -> Option<&Replicas> {
+        self.endpoint.tasks().filter(|tasks| !tasks.could_have(id)).map(Tasks::replicas)
+    }
+
+    async fn was_cancelled(&self, id: &str) -> bool {
+        let Some(replicas) = self.keeper(id) else { return false };
+        replicas.get(&format!("cancelled:{id}")).await.is_ok_and(|mark| mark.is_some())
     }
 
     async fn list(&self, request: Request) -> Result<Payload> {
@@ -109,10 +122,8 @@ impl ServedTasks<'_> {
         let mut page = self.endpoint.handler().call(request).await?;
         let ids: Vec<String> = page.fields.remove("taskIds").map_or(Ok(Vec::new()), |ids| ids.decode())?;
         let tasks = join_all(Vec::from_iter(ids.iter().map(|id| self.get(id, &context)))).await;
-        let tasks = tasks
-            .into_iter()
-            .filter(|task| !task.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidParams));
-        page.fields.set("tasks", tasks.map(|task| task.map(Json::from)).collect::<Result<Json>>()?);
+        // One that has expired meanwhile, or whose upstream is down, does not take the page with it.
+        page.fields.set("tasks", tasks.into_iter().flatten().map(Json::from).collect::<Json>());
         Ok(page)
     }
 
@@ -122,7 +133,9 @@ impl ServedTasks<'_> {
             self.poller(id, context, Duration::ZERO).send(Method::CancelTask, Object::new()).await?;
             let task = self.get(id, context).await?;
             status = shape::status(&task);
-            // An upstream may take its time, which this revision has no word for.
+            if let Some(replicas) = self.keeper(id).filter(|_| !status.is_final()) {
+                replicas.swap(&format!("cancelled:{id}"), None, Some(b""), self.endpoint.limits().task_ttl).await?;
+            }
             if !matches!(status, TaskStatus::Completed | TaskStatus::Failed) {
                 return Ok(task.with("status", "cancelled").into());
             }
@@ -131,6 +144,10 @@ impl ServedTasks<'_> {
     }
 
     async fn result(&self, id: &str, context: &Context) -> Result<Payload> {
+        if self.was_cancelled(id).await {
+            self.get(id, context).await?;
+            return Err(Error::new(ErrorKind::Cancelled, "the task was cancelled"));
+        }
         let ask = |question: InputRequest| Box::pin(self.asking.ask(self.revision, context, question, Some(id)));
         let outcome = self.closing.run_until_cancelled(self.poller(id, context, PATIENCE).outcome(ask)).await;
         let stopping = || Error::overloaded("the server is stopping, and the task goes on", Duration::from_secs(1));

@@ -124,6 +124,7 @@ impl Session {
     pub async fn resume(&self, memento: &Json, mut context: Context) -> Result<()> {
         let Memento { terms, uris } = memento.decode()?;
         self.settle(terms);
+        self.asking.skip_ids();
         self.apply_terms(&mut context);
         let mut missed = self.watch(None, SubscriptionFilter::lists(), &context, None).await.unwrap_or_default();
         for uri in uris {

@@ -87,6 +87,14 @@ impl Replicas {
         &self.0.sealer
     }
 
+    /// Fails while what is sealed here would open nowhere else, since the store has not been reached yet.
+    pub fn check_keys(&self) -> Result<()> {
+        match self.are_shared() && self.0.sealer.has_only_its_own_key() {
+            true => Err(store_failed(Error::new(ErrorKind::Unavailable, "it has not given its keys yet"))),
+            false => Ok(()),
+        }
+    }
+
     /// Seals with the keys of `secret` from now on or, without one, with those in the store.
     pub fn set_secret(&self, secret: Option<&Sealer>) {
         self.0.sealer.prefer(secret);

@@ -173,6 +173,16 @@ impl Tasks {
         self.replicas().store().save(id, version, record.encode(), self.lease(record)).await.map_err(store_failed)
     }
 
+    /// [`Tasks::save`], and then starts the worker that the record names. If the store's answer is lost,
+    /// the worker finds out whether the task is its own.
+    async fn save_and_run(&self, id: &str, version: u64, record: Record, caller: Option<&Context>) -> Result<bool> {
+        let outcome = self.save(id, version, &record).await;
+        if !matches!(outcome, Ok(false)) {
+            Run::spawn(self, id.into(), (version + 1, record), None, caller.cloned());
+        }
+        outcome
+    }
+
     pub(crate) fn attach(&self, handler: &Arc<dyn Handler>, shutdown: &Shutdown) {
         self.0.endpoint.get_or_init(|| (Arc::downgrade(handler), shutdown.clone()));
         if self.replicas().store().reach() != Reach::Process {

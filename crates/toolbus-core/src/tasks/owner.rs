@@ -6,8 +6,8 @@ use serde_json::json;
 use toolbus_protocol::types::TaskStatus;
 use toolbus_protocol::{Method, Object, Payload};
 
+use super::Tasks;
 use super::record::Record;
-use super::{Run, Tasks};
 use crate::replicas::store_failed;
 use crate::{Context, Error, ErrorKind, Request, Result, Sealer};
 
@@ -60,8 +60,7 @@ impl Tasks {
             if record.questions.is_empty() {
                 record.hand_over();
             }
-            if self.save(&id, version, &record).await? {
-                Run::spawn(self, id, (version + 1, record), None, Some(context));
+            if self.save_and_run(&id, version, record, Some(&context)).await? {
                 return Ok(Payload::default());
             }
         }

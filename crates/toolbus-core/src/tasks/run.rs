@@ -104,10 +104,15 @@ impl Run {
         }
     }
 
+    /// It fails unless the task is this worker's.
     async fn input(&self) -> Result<Input> {
+        let read = async || {
+            self.tasks.load(&self.id).await?.filter(|(_, now)| now.holder == Some(self.holder)).ok_or_else(fenced)?;
+            self.tasks.replicas().store().input(&self.id).await.map_err(store_failed)?.ok_or_else(fenced)
+        };
         loop {
-            match self.tasks.replicas().store().input(&self.id).await.map_err(store_failed) {
-                Ok(input) => return Ok(serde_json::from_slice(&input.ok_or_else(Error::unknown_task)?)?),
+            match read().await {
+                Ok(input) => return Ok(serde_json::from_slice(&input)?),
                 Err(error) => back_off(error).await?,
             }
         }
@@ -148,11 +153,17 @@ impl Run {
                 Err(limits.too_many_rounds())
             }
         });
+        let is_refused =
+            round < limits.max_rounds && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidParams);
         self.write(|record| {
             record.progress = progress.clone().or(record.progress.take());
             match asked.clone() {
                 Some(Ok(asked)) => record.ask(asked.input_requests.unwrap_or_default(), asked.request_state),
                 Some(Err(error)) => record.end(Err(error)),
+                // The handler's own state has expired, or a lost worker has used it up.
+                None if is_refused && record.is_repeatable && record.request_state.is_some() => {
+                    record.ask(Default::default(), None)
+                }
                 None => record.end(outcome.clone()),
             }
         })
@@ -193,13 +204,15 @@ impl Run {
             };
             match now {
                 Ok(Some((version, now))) if now.holder == Some(self.holder) => stored.0 = version,
-                Ok(_) => {
-                    return Err(Error::new(ErrorKind::Cancelled, "the task was cancelled, or given to another worker"));
-                }
+                Ok(_) => return Err(fenced()),
                 Err(error) => back_off(error).await?,
             }
         }
     }
+}
+
+fn fenced() -> Error {
+    Error::new(ErrorKind::Cancelled, "the task was cancelled, or given to another worker")
 }
 
 async fn back_off(error: Error) -> Result<()> {

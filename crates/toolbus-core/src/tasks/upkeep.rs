@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{Engine, Run, Tasks};
+use super::{Engine, Tasks};
 use crate::store::Lease;
 use crate::{Error, ErrorKind, Result};
 
@@ -76,12 +76,9 @@ impl Tasks {
             ))),
             None => record.hand_over(),
         }
-        if self.save(&id, version, &record).await? {
-            tracing::warn!(
-                "a task has lost its worker, and {}",
-                if record.holder.is_some() { "runs again" } else { "has failed" }
-            );
-            Run::spawn(&self, id, (version + 1, record), None, None);
+        let fate = if record.holder.is_some() { "runs again" } else { "has failed" };
+        if self.save_and_run(&id, version, record, None).await? {
+            tracing::warn!("a task has lost its worker, and {fate}");
         }
         Ok(())
     }

@@ -41,8 +41,9 @@ pub(super) fn read(top: &Table<'_>) -> Config {
         item.parsed(form, |origin| (origin == "*" || origin.contains("://")).then(|| origin.into()))
     });
     config.secret = top.read("secret", store::secrets);
-    config.store =
-        top.read("store", store::read).unwrap_or_else(|| StoreConfig::Default(top.own.dir().join("toolbus.db")));
+    config.store = top
+        .read("store", store::read)
+        .unwrap_or_else(|| StoreConfig::Default(top.own.dir().join(top.own.around.first_name()).with_extension("db")));
     top.set("versions", &mut config.versions, Field::versions);
     top.set("startup_wait", &mut config.startup_wait, Field::wait);
     top.set("search", &mut config.search, Field::flag);

@@ -69,6 +69,11 @@ impl<'a> Surroundings<'a> {
         path.parent().unwrap_or(&path).into()
     }
 
+    /// The name of the main file.
+    pub fn first_name(&self) -> PathBuf {
+        self.with_source(0, |source| source.path.file_name().unwrap_or("toolbus".as_ref()).into())
+    }
+
     pub fn locate(&self, at: usize) -> String {
         self.with_source(at, |Source { path, text, start }| {
             let before = &text[..text.floor_char_boundary(at - start)];

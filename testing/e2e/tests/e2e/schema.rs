@@ -56,7 +56,18 @@ impl Schema {
     /// The definition that says most about a message, and the message's faults.
     fn check(&mut self, message: &Value, answers: Option<&str>) -> (String, Vec<String>) {
         let mut faults = self.faults("JSONRPCMessage", message);
+        let has_extension = self.root[self.table].get("CreateTaskResult").is_none();
+        let is_of_task =
+            |method: &str| has_extension && (method.starts_with("tasks/") || method == "notifications/tasks");
         let (name, part) = match (message["method"].as_str(), message.get("result"), answers) {
+            // The extension has a schema of its own, and the conformance suite. What it carries is checked here.
+            (_, Some(task), Some("tasks/get")) if has_extension && task.get("result").is_some() => {
+                ("CallToolResult".into(), &task["result"])
+            }
+            (Some(method), ..) | (_, _, Some(method)) if is_of_task(method) => ("JSONRPCMessage".into(), message),
+            (_, Some(result), _) if result["resultType"] == "task" => ("Result".into(), result),
+            (_, Some(result), _) if result.get("task").is_some() => ("CreateTaskResult".into(), result),
+            (_, Some(result), Some("tasks/result")) => ("CallToolResult".into(), result),
             (Some(method), ..) => (self.of_method(method).unwrap_or_else(|| panic_unless_custom(method)), message),
             (_, Some(result), _) if result["resultType"] == "input_required" => ("InputRequiredResult".into(), result),
             (_, Some(result), Some(method)) => {

@@ -17,6 +17,8 @@ const RETRY: Duration = Duration::from_secs(1);
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {
     format: u32,
+    /// It makes each renewal a change, which a takeover that began before it then trips over.
+    writes: u64,
     /// The address of the replica.
     pub home: String,
     /// How often the session was taken over.
@@ -30,6 +32,7 @@ pub(super) struct Ledger {
     key: String,
     lifetime: Duration,
     seen: Option<Vec<u8>>,
+    writes: u64,
 }
 
 impl Ledger {
@@ -43,6 +46,7 @@ impl Ledger {
             key,
             lifetime: endpoint.limits().session_timeout.saturating_add(2 * RENEWAL),
             seen: None,
+            writes: 0,
         })
     }
 
@@ -60,7 +64,9 @@ impl Ledger {
 
     /// Says whether the record was still as it was last seen, and is now this one.
     pub async fn write(&mut self, home: &str, moves: u32, memento: Json) -> Result<bool> {
-        let new = serde_json::to_vec(&Record { format: FORMAT, home: home.into(), moves, memento })?;
+        self.writes += 1;
+        let new =
+            serde_json::to_vec(&Record { format: FORMAT, writes: self.writes, home: home.into(), moves, memento })?;
         let old = self.replicas.swap(&self.key, self.seen.as_deref(), Some(&new), self.lifetime).await?;
         let is_written = old == self.seen;
         self.seen = if is_written { Some(new) } else { old };
@@ -79,7 +85,9 @@ impl Ledger {
             let Some(memento) = peer.memento() else { continue };
             wait = match self.write(home, moves, memento).await {
                 Ok(true) => RENEWAL,
-                Ok(false) if self.record().ok().flatten().is_some_and(|record| record.home != home) => return,
+                Ok(false) if !self.record().is_ok_and(|record| record.is_none_or(|record| record.home == home)) => {
+                    return;
+                }
                 // The store has lost the record, or the answer to an earlier write was lost.
                 Ok(false) => Duration::ZERO,
                 Err(_) => RETRY,

@@ -161,3 +161,43 @@ async fn a_folder_that_takes_no_store_stops_only_a_config_that_wants_tasks() {
     );
     says(start("store = \"toolbus.db\"").await.err().unwrap(), &[":1:9", "sqlite://FILE"]);
 }
+
+#[tokio::test]
+async fn an_idempotent_task_whose_question_has_gone_stale_asks_again() {
+    let site = Site::new();
+    let served = serve(site.server()).await;
+    let tools = "[tools.\"up/pay\"]\ntask = true\nidempotent = true\n";
+    let rig = gateway(&(by_url("up", &served.url) + tools)).await;
+    let client = rig.connect(MODERN).await;
+    let task = start(&client, "up__pay", json!({ "id": 1 })).await;
+    until_status(&task, TaskStatus::InputRequired).await;
+    let _served = served.replace(site.server()).await;
+    client.confirm().confirm();
+    assert_eq!((text_of(&task).await, client.questions().len()), ("paid 1".into(), 2));
+}
+
+#[tokio::test]
+async fn a_legacy_callers_task_stays_cancelled_and_a_dead_upstream_spoils_no_list() {
+    let at = "2026-01-01T00:00:00Z";
+    let task = move |kind| json!({ "resultType": kind, "taskId": "t", "status": "working", "createdAt": at, "lastUpdatedAt": at, "ttlMs": null });
+    let is_down = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+    let down = is_down.clone();
+    let offers = json!({ "tools": {}, "extensions": { TASKS: {} } });
+    let deaf = mock::mock(move |seen| match &*seen.method {
+        "server/discover" => seen.result(json!({ "supportedVersions": [MODERN], "capabilities": offers })),
+        "tools/list" => seen.result(json!({ "tools": [mock::tool("go")] })),
+        "tools/call" => seen.result(task("task")),
+        _ if down.load(std::sync::atomic::Ordering::Relaxed) => mock::status(500),
+        "tasks/get" => seen.result(task("complete")),
+        _ => seen.result("{}"),
+    })
+    .await;
+    let rig = gateway(&(by_url("up", &deaf.url) + "retries = 0\n" + &tenants())).await;
+    let client = client(LEGACY).connect(bearing(&rig.url, KEY)).await.unwrap();
+    let task = start(&client, "up__go", json!({})).await;
+    task.cancel().await.unwrap();
+    assert_eq!((task.get().await.unwrap().status, deaf.seen("tasks/cancel").len()), (TaskStatus::Cancelled, 1));
+    says(client.request::<Value>("tasks/result", json!({ "taskId": task.id() })).await.unwrap_err(), &["cancelled"]);
+    is_down.store(true, std::sync::atomic::Ordering::Relaxed);
+    assert_eq!(client.request::<Value>("tasks/list", json!({})).await.unwrap()["tasks"], json!([]));
+}

@@ -219,7 +219,7 @@ async fn without_redis_plain_calls_go_on_and_its_restart_loses_no_task() {
     let newcomer = run_gateway(&cluster.site.path("toolbus.toml")).await;
     let newcomer =
         agreeing(MODERN).connect(bearing(&newcomer.url, KEY)).await.map(|client| (client, newcomer)).unwrap();
-    call(&newcomer.0, "web__plain", json!({ "id": 0 })).await;
+    assert!(matches!(newcomer.0.call_tool("web__work", json!({ "id": 0 })).start().await, Ok(Started::Done(_))));
     // Every lease lapses meanwhile.
     tokio::time::sleep(Limits::default().lease).await;
     cluster.redis.restart().await;
@@ -259,7 +259,8 @@ async fn servers_share_keys_claims_changes_rates_and_sessions() {
     let mut paying =
         session.body(message(2, "tools/call", json!({ "name": "pay", "arguments": { "id": 2 } }))).send().await;
     paying.event().await;
-    assert_eq!(elsewhere.body(yes(&paying.message().await)).send().await.status, 202);
+    let answered = paying.message().await;
+    assert_eq!(elsewhere.body(yes(&answered)).send().await.status, 202);
     says(paying.message().await, &["paid 2"]);
 
     first.kill().await.unwrap();
@@ -268,6 +269,11 @@ async fn servers_share_keys_claims_changes_rates_and_sessions() {
     while events.message().await["method"] != "notifications/resources/updated" {}
     raw(&other, "tools/call", touch).await;
     while events.message().await["method"] != "notifications/resources/updated" {}
+
+    let mut paying =
+        elsewhere.body(message(3, "tools/call", json!({ "name": "pay", "arguments": { "id": 3 } }))).send().await;
+    paying.event().await;
+    assert_ne!(paying.message().await["id"], answered["id"]);
 
     let limited = async |name| {
         let server = Server::new(name, "1").tool(toolbus::server::ToolDef::new("go", || async { Ok("gone") }));
