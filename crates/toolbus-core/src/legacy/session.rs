@@ -59,9 +59,9 @@ impl Session {
             closed.await;
             Ok(Payload::default())
         });
-        // Change notifications read the same in every legacy revision.
+        // Change notifications read the same in every legacy revision, and only the last has those of tasks.
         let mut listen = Request::new(Method::Listen, Object::new(), Context::default());
-        let reply = Reply { id: None, ..Reply::to(0.into(), &mut listen, Revision::V2024_11_05, downgrade::conclude) };
+        let reply = Reply { id: None, ..Reply::to(0.into(), &mut listen, Revision::V2025_11_25, downgrade::conclude) };
         let asking = Asking::new(closing.clone(), endpoint.limits());
         let (terms, watches, changed) = Default::default();
         let session = Self { endpoint, terms, asking, events, watches, closing, changed };
