@@ -66,8 +66,9 @@ impl Web {
         };
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         let late = || Error::msg(format!("{} did not answer within {TIMEOUT:?}", url.origin().ascii_serialization()));
-        let response =
-            tokio::time::timeout(TIMEOUT, http.fetch(method, &headers, body)).await.unwrap_or_else(|_| Err(late()));
+        let response = tokio::time::timeout(TIMEOUT, http.fetch(method, &headers, body, 1 << 20))
+            .await
+            .unwrap_or_else(|_| Err(late()));
         // Whatever went wrong here, the MCP request that waits for it was not sent.
         let response = response.map_err(|error| error.with_kind(ErrorKind::Unavailable))?;
         if response.status().is_server_error() || response.status() == 429 {

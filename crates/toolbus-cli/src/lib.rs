@@ -1,5 +1,6 @@
 //! The `toolbus` command. Its flags are its interface; this library is not one.
 
+mod approvals;
 mod check;
 mod explain;
 mod login;
@@ -43,6 +44,8 @@ enum Command {
     Login(login::Login),
     /// Get, wait for or cancel a task on a server
     Task(task::Task),
+    /// List, approve or deny the calls that a gateway holds
+    Approvals(approvals::Approvals),
 }
 
 /// Runs the command that the process's arguments name.
@@ -78,6 +81,7 @@ fn execute(command: Command, is_log_json: bool) -> Result<()> {
         Command::Pin(pin) => runtime.block_on(pin.run()),
         Command::Login(login) => runtime.block_on(login.run()),
         Command::Task(task) => runtime.block_on(task.run()),
+        Command::Approvals(approvals) => runtime.block_on(approvals.run()),
         Command::Serve(serve) => runtime.block_on(serve.run(is_log_json)),
     };
     // A name lookup or a write that hangs must not hold up the exit.
@@ -93,6 +97,11 @@ fn say(text: &str) {
 /// Writes a line of a command's answer to standard output, which may be a closed pipe.
 fn print(line: &str) {
     let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// A server's text must not steer the terminal.
+fn plain(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), " ")
 }
 
 fn read_file(path: &std::path::Path) -> Result<Vec<u8>> {

@@ -33,10 +33,14 @@ impl Serve {
         // Signals are caught before any child starts, so that none is left behind.
         let signal = termination()?;
         let (needs_key, mut gateway) = (config.has_tenants(), Gateway::start(config).await?);
-        let outcome = match gateway.watch() {
-            Ok(()) => self.serve(&gateway, signal, needs_key, is_log_json).await,
-            failure => failure,
+        let serving = async {
+            gateway.watch()?;
+            if let Some(url) = gateway.serve_admin().await? {
+                tracing::info!("the admin API is at {url}");
+            }
+            self.serve(&gateway, signal, needs_key, is_log_json).await
         };
+        let outcome = serving.await;
         gateway.stop().await;
         outcome
     }

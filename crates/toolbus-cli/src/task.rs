@@ -8,7 +8,7 @@ use toolbus::transport::Http;
 use toolbus::types::{CallToolResult, Task as Shown};
 use toolbus::{Error, ErrorKind, Json, Result};
 
-use crate::{print, say};
+use crate::{plain, print, say};
 
 #[derive(clap::Args)]
 #[command(
@@ -43,11 +43,6 @@ enum Action {
     Wait,
     /// Stop it
     Cancel,
-}
-
-/// A server's text must not steer the terminal.
-fn plain(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), " ")
 }
 
 impl Task {

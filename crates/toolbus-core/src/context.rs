@@ -106,6 +106,28 @@ impl Context {
         self.run().map(|run| run.id.as_str())
     }
 
+    /// In a task: what [`Context::checkpoint`] has stored last, in this run or an earlier one. A function
+    /// that takes `Ask` has its answers and steps there.
+    pub fn journal(&self) -> Option<Json> {
+        self.run()?.journal()
+    }
+
+    /// In a task: stores what `journal` returns, and fails if the task is no longer this worker's.
+    pub async fn checkpoint(&self, journal: impl FnOnce() -> Json) -> crate::Result<()> {
+        let Some(run) = self.run() else { return Ok(()) };
+        run.note_journal(|| Ok(journal()))?;
+        run.checkpoint().await
+    }
+
+    /// Runs a wait that comes before a request has had any effect. In a task, a crash or a shutdown
+    /// meanwhile costs nothing: the task starts over elsewhere, even if it is not idempotent.
+    pub async fn while_idle<T>(&self, wait: impl Future<Output = T>) -> crate::Result<T> {
+        match self.run() {
+            Some(run) => run.while_idle(wait).await,
+            None => Ok(wait.await),
+        }
+    }
+
     pub(crate) fn run(&self) -> Option<&Arc<Run>> {
         if let Role::Worker(run) = &self.role { Some(run) } else { None }
     }

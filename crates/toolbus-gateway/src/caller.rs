@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use toolbus::{Error, Payload, Principal};
 
 use crate::catalog::{Item, Kind, Offer, View, digest, discovery};
+use crate::composite::ToolName;
 use crate::config::Per;
 use crate::generation::Generation;
 use crate::policy::{Charge, Judge, Refusal, Tenant};
@@ -146,6 +147,44 @@ impl Caller {
         Err(withheld.map_or(Missing::Unseen(reason), Missing::Withheld))
     }
 
+    fn position(&self, upstream: &str) -> Option<usize> {
+        self.generation.upstreams.iter().position(|it| **it.name() == *upstream)
+    }
+
+    /// [`Caller::look_up`] for a composite's step. With its own grants, only the toolsets are passed over.
+    pub async fn look_up_step(&self, tool: &ToolName, has_own_grants: bool) -> Result<Found, Missing> {
+        let index = self.position(&tool.upstream).ok_or(Missing::Unseen(None))?;
+        let upstream = self.upstream(index);
+        if !upstream.config.access.shows(self.principal()) {
+            return Err(Missing::Unseen(Some(format!("the caller lacks the `claims` that {upstream} demands"))));
+        }
+        if !has_own_grants && !self.is_granted(Kind::Tool, upstream, &tool.id) {
+            return Err(Missing::Unseen(Some(format!("no toolset of the tenant grants {:?}", tool.to_string()))));
+        }
+        let offer = self.offer(index, Patience::Wait).await;
+        let item = offer.as_ref().and_then(|offer| offer.tool(&tool.id)).ok_or(Missing::Unseen(None))?;
+        match (self.objection(&mut self.judge(), upstream, item), item.withheld) {
+            (Some(reason), _) => Err(Missing::Unseen(Some(reason))),
+            (None, Some(why)) => Err(Missing::Withheld(why)),
+            (None, None) => Ok(Found { upstream: upstream.clone(), item: item.clone() }),
+        }
+    }
+
+    /// Also says whether the tool may only be missing since its upstream is not up.
+    pub fn step_refusal(&self, tool: &ToolName, missing: Missing) -> (Refusal, bool) {
+        let is_up = |index| self.upstream(index).variant(self.principal()).is_up_for(self.principal());
+        let is_away = matches!(missing, Missing::Unseen(None)) && !self.position(&tool.upstream).is_some_and(is_up);
+        let (reason, told) = match missing {
+            Missing::Unseen(Some(reason)) => {
+                (reason, "its tool is not one that you may use; ask the gateway's operator")
+            }
+            Missing::Withheld(why) => (format!("it {why}"), "its tool is withheld; tell the gateway's operator"),
+            _ if is_away => ("its upstream is not up".into(), "its tool's upstream is not up; try again later"),
+            _ => ("there is no such tool".into(), "its tool does not exist; tell the gateway's operator"),
+        };
+        (Refusal::new(reason, Error::msg(told)), is_away)
+    }
+
     pub async fn refusal(&self, kind: Kind, name: &str, missing: Missing) -> Refusal {
         let reason = match missing {
             Missing::Unseen(reason) => reason,
@@ -195,6 +234,10 @@ impl Caller {
 
     pub async fn view(&self, kind: Kind, patience: Patience) -> Arc<View> {
         let (upstreams, reached) = (&self.generation.upstreams, Vec::from_iter(self.reached(&[kind])));
+        let has_composites = || reached.iter().any(|index| upstreams[*index].config.is_builtin());
+        if kind == Kind::Tool && patience == Patience::Wait && has_composites() {
+            Box::pin(self.generation.composites_settled()).await;
+        }
         let offers = join_all(Vec::from_iter(reached.iter().map(|index| self.offer(*index, patience)))).await;
         let offers: Vec<_> =
             reached.into_iter().zip(offers).filter_map(|(index, offer)| Some((index, offer?))).collect();

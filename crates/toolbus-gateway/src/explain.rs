@@ -6,7 +6,7 @@ use crate::caller::Caller;
 use crate::catalog::Kind;
 use crate::policy::Refusal;
 
-use crate::{Config, Gateway, router};
+use crate::{Config, Gateway, call};
 
 /// Why a call would be allowed or refused.
 #[derive(Debug)]
@@ -41,7 +41,10 @@ pub async fn explain(
             return Err(Error::unknown_name("tenant", name, known));
         }
     }
-    config.upstreams.retain(|upstream| upstream.may_have(tool));
+    // A composite's annotations come from its steps' upstreams.
+    if !config.upstreams.iter().any(|upstream| upstream.is_builtin() && upstream.may_have(tool)) {
+        config.upstreams.retain(|upstream| upstream.may_have(tool));
+    }
     let gateway = Gateway::start_quietly(config).await?;
     let (caller, mut steps) = (gateway.shared.caller(principal.as_ref()), Vec::new());
     let snapshot = principal.into_iter().fold(Snapshot::default(), Snapshot::with_principal);
@@ -69,7 +72,15 @@ async fn check(caller: &Caller, tool: &str, mut request: Request, steps: &mut Ve
     steps.extend(caller.charges(Some(&found)).iter().map(ToString::to_string));
     let mut judge = caller.judge();
     judge.minutes = Some(Vec::new());
-    let outcome = router::admit(&mut judge, &found, &mut request);
+    let outcome = call::admit(&mut judge, &found, &mut request);
     steps.extend(judge.minutes.into_iter().flatten());
-    outcome
+    let demands = outcome?;
+    steps.extend(demands.confirm.then(|| "the caller is asked to confirm it first".into()));
+    steps.extend(
+        demands.roles.iter().map(|role| format!("it is held until someone else with the role {role:?} approves it")),
+    );
+    steps.extend(
+        found.item.composite().map(|_| "each of its steps is checked as a call of its own, when it runs".into()),
+    );
+    Ok(())
 }

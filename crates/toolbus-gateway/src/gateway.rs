@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use toolbus::server::{Endpoint, HttpServer, Listener};
 use toolbus::{Error, ErrorKind, Result};
 
-use crate::Config;
 use crate::catalog::discovery;
 use crate::config::StoreConfig;
 use crate::door::Door;
@@ -16,6 +14,7 @@ use crate::reload::Reloader;
 use crate::router::Router;
 use crate::shared::Shared;
 use crate::upstream::Status;
+use crate::{Config, approval, registry};
 
 /// A running gateway.
 pub struct Gateway {
@@ -43,7 +42,9 @@ impl Gateway {
             .auth(Arc::new(Door { shared: shared.clone(), host: reloader.host.clone() }));
         let http = config.allowed_hosts.iter().fold(http, |http, host| http.allow_host(host));
         let http = config.allowed_origins.iter().fold(http, |http, origin| http.allow_origin(origin));
-        let tasks = JoinSet::from_iter([shared.clone().keep_house()]);
+        shared.shutdown.get_or_init(|| endpoint.shutdown().clone());
+        let mut tasks = JoinSet::from_iter([shared.clone().keep_house()]);
+        tasks.spawn(registry::follow(reloader.clone()));
         Ok(Self { shared, reloader, endpoint, http, tasks })
     }
 
@@ -104,11 +105,26 @@ impl Gateway {
         Ok(self.reloader.tls.clone().into_iter().fold(listener, Listener::tls))
     }
 
+    /// Serves the admin API in the background if the config has `[admin]`, and returns its URL.
+    pub async fn serve_admin(&mut self) -> Result<Option<String>> {
+        let Some(address) = self.shared.generation.load().config.admin.as_ref().map(|admin| admin.listen.clone())
+        else {
+            return Ok(None);
+        };
+        let socket = tokio::net::TcpListener::bind(&address).await.map_err(|error| {
+            let message = format!(
+                "the admin API cannot listen on {address:?} ({error}); choose another `listen` under `[admin]`"
+            );
+            Error::new(ErrorKind::Setup, message)
+        })?;
+        let url = format!("http://{}", socket.local_addr()?);
+        self.tasks.spawn(approval::serve(self.shared.clone(), socket));
+        Ok(Some(url))
+    }
+
     /// Waits until each upstream is up or down, or `startup_wait` has passed.
     pub async fn started(&self) {
-        let generation = self.shared.generation.load_full();
-        let variants = generation.upstreams.iter().flat_map(|upstream| &upstream.variants);
-        join_all(Vec::from_iter(variants.map(|variant| variant.settled()))).await;
+        self.shared.generation.load_full().settled().await;
     }
 
     /// How each upstream is doing, in the order of the config.

@@ -4,13 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::Config;
+use futures_util::future::join_all;
+use tokio::sync::OnceCell;
+
 use crate::audit::Audit;
 use crate::catalog::{Kind, Offer, Views, digest};
+use crate::registry::Found;
 use crate::upstream::{Fleet, Setting, Upstream};
+use crate::{Config, composite};
 
 pub(crate) struct Generation {
-    pub config: Config,
+    pub config: Arc<Config>,
     pub upstreams: Vec<Arc<Upstream>>,
     /// For each tenant, its own form of some upstreams, by their index.
     pub own: Vec<HashMap<usize, Arc<Upstream>>>,
@@ -20,30 +24,49 @@ pub(crate) struct Generation {
     pub audit: Option<Arc<Audit>>,
     /// A digest of the offers at the last review.
     reviewed: AtomicU64,
+    composites_settled: OnceCell<()>,
 }
 
 impl Generation {
     /// Servers that the fleet already runs go on as they are, and the others start.
-    pub fn new(config: Config, audit: Option<Arc<Audit>>, fleet: &Fleet, previous: Option<&Self>) -> Self {
+    pub fn new(
+        config: Arc<Config>,
+        found: &Found,
+        audit: Option<Arc<Audit>>,
+        fleet: &Fleet,
+        previous: Option<&Self>,
+    ) -> Self {
         let before: HashMap<_, _> = previous.iter().flat_map(|it| &it.upstreams).map(|it| (it.name(), &**it)).collect();
+        let configs = [config.upstreams.clone(), found.upstreams(&config)].concat();
         let (pins, startup_wait) = (config.pins.as_ref(), config.startup_wait);
-        let setting = |name, tenant| Setting { fleet, pins, startup_wait, tenant, previous: before.get(name).copied() };
+        let setting = |name, tenant| Setting {
+            fleet,
+            pins,
+            rules: &config.rules,
+            startup_wait,
+            tenant,
+            previous: before.get(name).copied(),
+        };
         let upstreams =
-            config.upstreams.iter().map(|it| Upstream::new(it, &it.variants, setting(&it.name, None))).collect();
+            configs.iter().map(|it| Upstream::new(it, &found.expand(&it.variants), setting(&it.name, None))).collect();
         let own = config.tenants.iter().flat_map(|tenants| &tenants.all).map(|tenant| {
             let changed = config.upstreams.iter().enumerate().filter_map(|(index, common)| {
                 let variants = tenant.upstreams.get(&common.name)?;
-                Some((index, Upstream::new(common, variants, setting(&common.name, Some(&*tenant.name)))))
+                Some((
+                    index,
+                    Upstream::new(common, &found.expand(variants), setting(&common.name, Some(&*tenant.name))),
+                ))
             });
             changed.collect()
         });
-        let has_tool_claims = config.upstreams.iter().flat_map(|it| it.tools.values()).any(|tool| tool.access.hides());
+        let has_tool_claims = configs.iter().flat_map(|it| it.tools.values()).any(|tool| tool.access.hides());
         let generation = Self {
             own: own.collect(),
             upstreams,
             has_tool_claims,
             views: Views::new(),
             reviewed: 0.into(),
+            composites_settled: OnceCell::new(),
             audit,
             config,
         };
@@ -51,8 +74,30 @@ impl Generation {
         generation
     }
 
+    /// Waits until each upstream is up or down, or `startup_wait` has passed.
+    pub async fn settled(&self) {
+        let variants = self.upstreams.iter().flat_map(|upstream| &upstream.variants);
+        join_all(Vec::from_iter(variants.map(|variant| variant.settled()))).await;
+    }
+
+    /// So that the first list has the annotations which follow from the steps' tools.
+    pub async fn composites_settled(&self) {
+        let settle = async || {
+            self.settled().await;
+            self.declare_composites();
+        };
+        self.composites_settled.get_or_init(settle).await;
+    }
+
+    fn declare_composites(&self) {
+        for own in self.upstreams.iter().filter(|upstream| upstream.config.is_builtin()) {
+            own.replicas().for_each(|server| server.declare(composite::declarations(own, &self.upstreams)));
+        }
+    }
+
     /// Makes the offers before a caller needs them, and logs what is wrong with them.
     pub fn review(&self) {
+        self.declare_composites();
         let mut offers = Vec::new();
         for upstream in &self.upstreams {
             let listings = upstream.variants.iter().filter_map(|variant| variant.kept(None));

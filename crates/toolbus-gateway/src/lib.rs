@@ -10,9 +10,12 @@
 //! # outcome }
 //! ```
 
+mod approval;
 mod audit;
+mod call;
 mod caller;
 mod catalog;
+mod composite;
 mod config;
 mod door;
 mod explain;
@@ -22,6 +25,7 @@ mod links;
 mod metrics;
 mod pins;
 mod policy;
+mod registry;
 mod reload;
 mod rounds;
 mod route;

@@ -21,16 +21,21 @@ const NEED_A_RESTART: [&str; 7] =
     ["listen", "store", "allow_anonymous", "versions", "limits", "allowed_hosts", "allowed_origins"];
 
 pub(crate) struct Reloader {
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
     /// The rest is as it was at the start.
     fingerprints: HashMap<&'static str, [u8; 32]>,
     pub tls: Option<Tls>,
     pub host: String,
+    admin: Option<String>,
     turn: Mutex<()>,
 }
 
 fn host(config: &Config) -> &str {
     config.auth.as_ref().map_or("localhost", |auth| auth.host())
+}
+
+fn admin(config: &Config) -> Option<&str> {
+    config.admin.as_ref().map(|admin| &*admin.listen)
 }
 
 /// A file that was cut short can still be valid. These are the cuts that would do most harm.
@@ -51,7 +56,14 @@ impl Reloader {
     pub fn new(shared: Arc<Shared>) -> Self {
         let config = &shared.generation.load_full().config;
         let (fingerprints, tls) = (config.fingerprints.clone(), config.tls.clone());
-        Self { shared, fingerprints, tls, host: host(config).into(), turn: Mutex::default() }
+        Self {
+            shared,
+            fingerprints,
+            tls,
+            host: host(config).into(),
+            admin: admin(config).map(String::from),
+            turn: Mutex::default(),
+        }
     }
 
     /// Counts and logs the outcome too.
@@ -86,14 +98,27 @@ impl Reloader {
         let stuck = NEED_A_RESTART.into_iter().filter(|key| config.fingerprints.get(key) != self.fingerprints.get(key));
         let stuck = stuck.filter(|key| *key != "allow_anonymous" || !config.has_sign_in());
         let stuck = stuck.chain((self.tls.is_some() != config.tls.is_some()).then_some("tls"));
+        let stuck = stuck.chain((self.admin.as_deref() != admin(&config)).then_some("admin.listen"));
         let is_guarded = |name: &str| name != self.host && name != "localhost" && name.parse::<IpAddr>().is_err();
         for key in stuck.chain(is_guarded(host(&config)).then_some("auth.resource")) {
             tracing::warn!("the change of `{key}` takes effect at the next start");
         }
-        shared.generation.store(Arc::new(Generation::new(config, audit, &shared.fleet, Some(&previous))));
+        self.enforce(config.into(), audit, &previous);
         shared.reloaded.send_replace(());
-        shared.fleet.changed.send_replace(());
         Ok(())
+    }
+
+    /// Puts into force what a registry has said since, under the same config.
+    pub fn rebuild(&self) {
+        let _turn = self.turn.lock();
+        let previous = self.shared.generation.load_full();
+        self.enforce(previous.config.clone(), previous.audit.clone(), &previous);
+    }
+
+    fn enforce(&self, config: Arc<Config>, audit: Option<Arc<Audit>>, previous: &Generation) {
+        let (shared, found) = (&self.shared, self.shared.found.borrow().clone());
+        shared.generation.store(Arc::new(Generation::new(config, &found, audit, &shared.fleet, Some(previous))));
+        shared.fleet.changed.send_replace(());
     }
 
     /// Reloads whenever the config's files have changed, or `asked` completes.

@@ -1,15 +1,17 @@
 //! What outlives a config.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
+use toolbus::server::Shutdown;
 use toolbus::toolkit::{Replicas, Sealer, Service, Tasks};
 use toolbus::{Principal, Result};
 
 use crate::Config;
+use crate::approval::Ledger;
 use crate::audit::Audit;
 use crate::caller::Caller;
 use crate::catalog::discovery;
@@ -17,11 +19,15 @@ use crate::generation::Generation;
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::policy::Meters;
+use crate::registry::{self, Findings};
 use crate::route::Arrivals;
 use crate::upstream::Fleet;
 
 /// How often servers that a reload has retired are looked at.
 const SWEEP: Duration = Duration::from_millis(250);
+
+/// The most of `startup_wait` that the start spends on a registry.
+const SURVEY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Shared {
     pub generation: ArcSwap<Generation>,
@@ -31,6 +37,10 @@ pub(crate) struct Shared {
     pub metrics: Metrics,
     pub links: Links,
     pub tasks: Tasks,
+    pub approvals: Ledger,
+    pub found: Findings,
+    /// The endpoint's.
+    pub shutdown: OnceLock<Shutdown>,
     /// How other replicas reach this one's servers.
     pub service: Option<Service>,
     was_ready: AtomicBool,
@@ -39,15 +49,34 @@ pub(crate) struct Shared {
 impl Shared {
     pub async fn start(config: Config) -> Result<Arc<Self>> {
         let (store, name) = (config.open_store().await?, discovery::identity().name);
+        let (approvals, found) = (Ledger(store.clone()), Findings::default());
+        let _ = tokio::time::timeout(config.startup_wait.min(SURVEY), registry::survey(&config, &found)).await;
         let tasks = Tasks::new(Replicas::join(&name, store, config.secret.as_ref(), config.limits.clone()).await);
         let (fleet, metrics) = (Fleet::new(config.limits.clone()), Metrics::new());
         let audit = config.audit.as_ref().map(|audit| Audit::open(audit, metrics.audit_dropped.clone())).transpose()?;
-        let generation = ArcSwap::from_pointee(Generation::new(config, audit, &fleet, None));
+        let generation = ArcSwap::from_pointee(Generation::new(config.into(), &found.borrow(), audit, &fleet, None));
         let (reloaded, meters, was_ready) = Default::default();
         Ok(Arc::new_cyclic(|own| {
             let service = tasks.replicas().serve(Arc::new(Arrivals(own.clone())));
-            Self { generation, reloaded, fleet, meters, metrics, links: Links::new(), tasks, service, was_ready }
+            Self {
+                generation,
+                reloaded,
+                fleet,
+                meters,
+                metrics,
+                links: Links::new(),
+                tasks,
+                approvals,
+                found,
+                shutdown: OnceLock::new(),
+                service,
+                was_ready,
+            }
         }))
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.shutdown.get().is_some_and(Shutdown::has_begun)
     }
 
     pub fn sealer(&self) -> &Sealer {

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use toolbus::toolkit::{Binding, Sealer};
 use toolbus::{Context, Error, Json, Method, Object, Payload, Request, Result};
 
+use crate::call::finish;
 use crate::caller::{Caller, Patience};
 use crate::catalog::Kind;
 use crate::policy::{Refusal, check_params};
 use crate::route::Route;
-use crate::router::finish;
 use crate::shared::Shared;
 use crate::trail::{Failure, Trail};
 
@@ -84,7 +84,7 @@ pub(crate) async fn answer(
     }
     shown.fields.set("taskId", id.as_str());
     if let Some(Ok(mut result)) = shown.fields.get("result").map(Payload::try_from) {
-        let item = offer.as_ref().and_then(|offer| offer.items(Kind::Tool).iter().find(|item| item.entry.id == tool));
+        let item = offer.as_ref().and_then(|offer| offer.tool(&tool));
         match finish(shared, &upstream, item.map(Arc::as_ref), principal.as_ref(), &mut result).await {
             Ok(()) => shown.fields.set("result", result.to_json()),
             Err(error) => fail(&mut shown.fields, &error),

@@ -97,6 +97,14 @@ impl<'a> Trail<'a> {
         self.audited.as_ref().map_or(Ok(()), |audited| audited.0.check_room())
     }
 
+    pub fn note_step(&mut self, step: String) {
+        self.record().into_iter().for_each(|record| record.step = Some(step.clone()));
+    }
+
+    pub fn note_approval(&mut self, id: &str) {
+        self.record().into_iter().for_each(|record| record.approval = Some(id.into()));
+    }
+
     pub fn name_tool(&mut self, tool: &Arc<str>) {
         self.labels.tool = tool.clone();
     }

@@ -35,6 +35,8 @@ pub(super) struct Record {
     pub updated: u64,
     pub ttl_ms: u64,
     pub is_repeatable: bool,
+    /// Whether its worker is waiting, and has done nothing yet.
+    pub is_idle: bool,
     /// The worker that may write. Every other is fenced off.
     pub holder: Option<u32>,
     /// How many workers were lost.
@@ -68,6 +70,7 @@ impl Record {
             updated: created,
             ttl_ms: ttl.as_millis().min(1 << 52) as u64,
             is_repeatable: false,
+            is_idle: false,
             holder: None,
             losses: 0,
             round: 0,
@@ -94,6 +97,7 @@ impl Record {
 
     fn enter(&mut self, status: TaskStatus, holder: Option<u32>) {
         (self.status, self.holder, self.updated, self.message) = (status, holder, now(), None);
+        self.is_idle = false;
     }
 
     /// Gives it to a new worker.

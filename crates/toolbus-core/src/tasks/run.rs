@@ -34,6 +34,8 @@ pub(crate) struct Run {
     tasks: Tasks,
     pub id: String,
     holder: u32,
+    stop: CancellationToken,
+    closing: CancellationToken,
     /// The task as it was last stored, with its version.
     stored: tokio::sync::Mutex<(u64, Record)>,
     /// It is stored with each write.
@@ -65,7 +67,15 @@ impl Run {
         tasks.0.workers.lock().insert(listed.1.clone(), stop.clone());
         tasks.keep_up();
         let journal = Mutex::new(stored.1.journal.clone());
-        let run = Arc::new(Self { tasks: tasks.clone(), id, holder, stored: stored.into(), journal });
+        let run = Arc::new(Self {
+            tasks: tasks.clone(),
+            id,
+            holder,
+            stop: stop.clone(),
+            closing: shutdown.closing.clone(),
+            stored: stored.into(),
+            journal,
+        });
         shutdown.spawn(async move {
             let _listed = listed;
             if let Some(Err(error)) = stop.run_until_cancelled(run.work(handler, input, caller)).await {
@@ -180,6 +190,17 @@ impl Run {
         let mut slot = self.journal.lock();
         *slot = Some(journal()?);
         Ok(())
+    }
+
+    pub async fn while_idle<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
+        self.write(|record| record.is_idle = true).await?;
+        tokio::select! {
+            value = wait => self.write(|record| (record.is_idle, record.message) = (false, None)).await.map(|()| value),
+            () = self.closing.cancelled() => {
+                self.stop.cancel();
+                std::future::pending().await
+            }
+        }
     }
 
     /// Stores the journal.

@@ -61,8 +61,9 @@ impl Tasks {
     /// If the task has another version by now, its worker lives or another replica was quicker.
     async fn recover(self, id: String, version: u64) -> Result<()> {
         let Some((_, mut record)) = self.load(&id).await?.filter(|(now, _)| *now == version) else { return Ok(()) };
-        record.losses += 1;
+        record.losses += usize::from(!record.is_idle);
         let why = match record.is_repeatable {
+            _ if record.is_idle => None,
             true if record.losses < self.limits().max_task_attempts => None,
             true => {
                 Some(format!("that has happened {} times, which is the limit (`max_task_attempts`)", record.losses))

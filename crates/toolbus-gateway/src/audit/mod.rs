@@ -51,6 +51,10 @@ pub(crate) struct Record {
     pub item: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
     pub decision: &'static str,
     pub reason: Option<String>,
     pub outcome: &'static str,

@@ -8,6 +8,7 @@ use toolbus::types::{TaskSupport, ToolAnnotations};
 use toolbus::{Error, ErrorKind, Json, Method, Object, Request};
 
 use super::digest;
+use crate::composite::Composite;
 use crate::config::{ToolConfig, UpstreamConfig};
 use crate::policy::{Refusal, Spellings, fold};
 
@@ -67,6 +68,18 @@ impl Hints {
             idempotent,
             open_world: given.open_world_hint != Some(false),
         }
+    }
+
+    /// Those of several calls in one. `None` is a tool that is not known, and may do anything. Calls that
+    /// can each be repeated may still undo each other, so only reading is idempotent.
+    pub fn of_sequence(all: impl Iterator<Item = Option<Self>>) -> Self {
+        let harmless = Self { read_only: true, destructive: false, idempotent: true, open_world: false };
+        all.map(|hints| hints.unwrap_or(Self::new(None, false))).fold(harmless, |all, one| Self {
+            read_only: all.read_only && one.read_only,
+            destructive: all.destructive || one.destructive,
+            idempotent: all.idempotent && one.read_only && one.idempotent,
+            open_world: all.open_world || one.open_world,
+        })
     }
 
     pub fn to_json(self) -> Value {
@@ -153,6 +166,10 @@ impl Item {
             config,
             public,
         }
+    }
+
+    pub fn composite(&self) -> Option<&Arc<Composite>> {
+        self.config.as_ref()?.composite.as_ref()
     }
 
     pub fn spellings(&self) -> &Spellings {

@@ -17,7 +17,7 @@ use toolbus::toolkit::List;
 use toolbus::types::DiscoverResult;
 use toolbus::{Change, Method, Versions};
 
-pub(crate) use self::item::{Item, Tasking};
+pub(crate) use self::item::{Hints, Item, Tasking};
 pub(crate) use self::offer::Offer;
 pub(crate) use self::resources::Claim;
 pub(crate) use self::view::{View, Views};

@@ -11,6 +11,7 @@ use toolbus::{Error, Method};
 use super::{Item, Kind, LISTS, Listing, names};
 use crate::config::UpstreamConfig;
 use crate::pins::Pins;
+use crate::policy::Rule;
 
 pub(crate) struct Offer {
     /// No other offer has it.
@@ -29,6 +30,7 @@ impl Offer {
         listing: &Arc<Listing>,
         config: &UpstreamConfig,
         pins: Option<&Pins>,
+        rules: &[Rule],
         note: &mut dyn FnMut(String),
     ) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
@@ -53,14 +55,11 @@ impl Offer {
                     note(format!("the tool {:?} is set aside, since `[tools]` gives its name to another", entry.id));
                     continue;
                 }
-                let mut item = Item::new(
-                    method,
-                    entry,
-                    &exposed,
-                    config,
-                    task_support(listing, entry).filter(|_| kind == Kind::Tool),
-                    note,
-                );
+                // A call that is held for approval becomes a task, whatever its upstream does.
+                let may_be_held = || rules.iter().any(|rule| rule.may_hold(&config.name, &entry.id));
+                let support = task_support(listing, entry).filter(|support| support.allows_tasks() || !may_be_held());
+                let support = support.or_else(|| may_be_held().then_some(TaskSupport::Optional));
+                let mut item = Item::new(method, entry, &exposed, config, support.filter(|_| kind == Kind::Tool), note);
                 if let Some(why) =
                     pins.filter(|_| kind == Kind::Tool).and_then(|pins| pins.objection(&config.name, entry))
                 {
@@ -82,6 +81,11 @@ impl Offer {
 
     pub fn items(&self, kind: Kind) -> &[Arc<Item>] {
         &self.items[kind as usize]
+    }
+
+    /// A tool, by the upstream's own name for it.
+    pub fn tool(&self, id: &str) -> Option<&Arc<Item>> {
+        self.items(Kind::Tool).iter().find(|item| item.entry.id == id)
     }
 
     pub fn named(&self, kind: Kind, exposed: &str) -> Option<&Arc<Item>> {

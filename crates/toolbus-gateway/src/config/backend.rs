@@ -1,11 +1,13 @@
 //! The settings of one server: a replica of a variant of an upstream.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
 use sha2::{Digest, Sha256};
+use toolbus::transport::Http;
 use toolbus::types::Root;
-use toolbus::{Result, Retry, Timeout, Versions};
+use toolbus::{Error, Result, Retry, Timeout, Versions};
 
 use super::reader::{Field, Read, Table};
 use super::target::{self, Target};
@@ -41,10 +43,15 @@ const NEVER_FORWARDED: &[&str] = &[
 /// Equal where two configs describe the same connection, in any process.
 pub(crate) type BackendId = u64;
 
+#[derive(Clone)]
 pub(crate) struct BackendConfig {
     pub id: BackendId,
     /// Or why it cannot be used on this machine.
     pub target: Result<Target>,
+    /// Whether it is no server, but the gateway itself.
+    pub is_builtin: bool,
+    /// The name whose addresses stand for it, and how often that is resolved.
+    pub follows: Option<(String, Duration)>,
     pub is_one_tenants: bool,
     pub listed: Listed,
     pub isolation: Isolation,
@@ -89,7 +96,27 @@ pub(super) struct Purpose<'a> {
     pub tenant: Option<&'a str>,
 }
 
+fn id_of(digest: Sha256) -> BackendId {
+    digest.finalize()[..8].iter().fold(0, |id, byte| id << 8 | u64::from(*byte))
+}
+
 impl BackendConfig {
+    /// `declared` is what the gateway lists under its own name.
+    pub(super) fn builtin(top: &Table<'_>, declared: &Field<'_>) -> Self {
+        let (purpose, target) = (Purpose { upstream: declared.key, tenant: None }, Err(Error::msg("it is no server")));
+        Self { is_builtin: true, ..Self::new(purpose, &declared.table().unwrap_or(top.clone()), declared, target) }
+    }
+
+    /// Another server with these settings. `name` tells it from the others.
+    pub fn derived(&self, name: &str, change: impl FnOnce(Http) -> Http) -> Arc<Self> {
+        let digest = Sha256::new_with_prefix(self.id.to_be_bytes()).chain_update(name);
+        let mut derived = Self { id: id_of(digest), follows: None, ..self.clone() };
+        if let Ok(Target { transport, http: Some(http), .. }) = &mut derived.target {
+            *transport = Arc::new(change(http.clone()));
+        }
+        Arc::new(derived)
+    }
+
     /// The defaults for the server at `place`, which the keys of `table` describe.
     pub(super) fn new(purpose: Purpose<'_>, table: &Table<'_>, place: &Field<'_>, target: Result<Target>) -> Self {
         let mut digest = Sha256::new_with_prefix(format!("{:?}", (purpose.upstream, purpose.tenant)))
@@ -108,8 +135,10 @@ impl BackendConfig {
             None => Listed::Always,
         };
         Self {
-            id: digest.finalize()[..8].iter().fold(0, |id, byte| id << 8 | u64::from(*byte)),
+            id: id_of(digest),
             target,
+            is_builtin: false,
+            follows: None,
             is_one_tenants: purpose.tenant.is_some(),
             listed,
             isolation: Isolation::Principal,
@@ -160,6 +189,18 @@ pub(super) fn read(purpose: Purpose<'_>, table: &Table<'_>, place: &Field<'_>) -
     table.set("max_concurrent", &mut config.max_concurrent, Field::count);
     table.set("breaker_failures", &mut config.breaker_failures, Field::number);
     table.set("breaker_cooldown", &mut config.breaker_cooldown, Field::duration);
+    config.follows = table
+        .read("dns_refresh", |field| {
+            let (interval, url) = (field.duration()?, place.text().ok().and_then(|url| url::Url::parse(&url).ok()));
+            match (url.as_ref().map(url::Url::domain), &config.target) {
+                (_, Ok(Target { on_behalf: Some(_), .. })) => {
+                    Err(field.fault("cannot go with token exchange; list the replicas in `url`"))
+                }
+                (Some(None), _) => Err(field.fault("needs a name in `url`, and that has an address")),
+                (name, _) => Ok(name.flatten().map(|name| (name.to_owned(), interval))),
+            }
+        })
+        .flatten();
     config.roots = table.each("roots", root);
     config.forward_baggage = table.each("forward_baggage", Field::text);
     config.forward_headers = table.each("forward_headers", header);

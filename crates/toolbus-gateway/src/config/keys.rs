@@ -40,10 +40,17 @@ pub(super) const TOP: &[Key] = &[
     ("auth", Table(&[AUTH]), "The tokens and keys that callers may send"),
     ("tls", Table(&[TLS]), "Serve HTTPS"),
     ("audit", Table(&[AUDIT]), "Write a JSON line for each call and refusal"),
-    ("upstreams", Named(&Table(&[OF_COMMAND, OF_URL, OF_BACKEND, OF_ROUTE, ACCESS])), "The servers, by name"),
+    (
+        "upstreams",
+        Named(&Table(&[OF_COMMAND, OF_URL, OF_REQUESTS, OF_BACKEND, OF_ROUTE, OF_TRUST, ACCESS])),
+        "The servers, by name",
+    ),
     ("toolsets", Named(&Either(&TEXTS, &Table(&[TOOLSET]))), "Lists of \"upstream/name\" patterns, by name"),
     ("tenants", Named(&Table(&[TENANT])), "Who may call what, by name"),
-    ("tools", Named(&Table(&[TOOL, ACCESS])), "Settings for one tool, by \"upstream/name\""),
+    ("tools", Named(&Table(&[TOOL, OF_ANY_TOOL, ACCESS])), "Settings for one tool, by \"upstream/name\""),
+    ("composites", Named(&Table(&[COMPOSITE, OF_ANY_TOOL, ACCESS])), "Tools made of other tools, by name"),
+    ("admin", Table(&[ADMIN]), "The admin API, and who approves calls"),
+    ("consul", Table(&[CONSUL]), "Take the healthy services that have a tag as upstreams"),
     ("rules", List(&Table(&[RULE])), "Conditions on calls of tools"),
 ];
 
@@ -102,7 +109,7 @@ const AUDIT: &[Key] = &[
     ("when_full", OneOf(&["refuse", "drop"]), "Whether calls or records give way past that"),
 ];
 
-/// The first key of this and the next table decides which of the two applies.
+/// The first key of this and the next table decides which of the two applies. [`OF_REQUESTS`] go with a URL.
 pub(super) const OF_COMMAND: &[Key] = &[
     ("command", Text, "The program to start"),
     ("args", TEXTS, "Its arguments"),
@@ -113,12 +120,16 @@ pub(super) const OF_COMMAND: &[Key] = &[
 
 pub(super) const OF_URL: &[Key] = &[
     ("url", Either(&Text, &TEXTS), "The endpoint, or those of its replicas"),
+    ("dns_refresh", Duration, "Make a replica of each address of the name, and resolve it this often"),
+    ("auth", Table(&[GRANT, CLIENT]), "How the gateway gets a token for it"),
+];
+
+pub(super) const OF_REQUESTS: &[Key] = &[
     ("headers", Named(&Text), "Headers for every request"),
     ("transport", OneOf(&["http", "sse"]), "\"sse\" skips Streamable HTTP"),
     ("ca", Text, "A PEM file of certificates to trust"),
     ("proxy", Text, "The proxy's URL, or \"\" for none"),
     ("forward_headers", TEXTS, "The caller's headers to pass on"),
-    ("auth", Table(&[GRANT, CLIENT]), "How the gateway gets a token for it"),
 ];
 
 const GRANT: &[Key] = &[
@@ -150,17 +161,26 @@ const OF_BACKEND: &[Key] = &[
     ("lists_by_caller", Flag, "Read its lists for each caller"),
 ];
 
-/// These and [`ACCESS`] change nothing about a connection.
+/// These, [`OF_TRUST`] and [`ACCESS`] change nothing about a connection.
 pub(super) const OF_ROUTE: &[Key] = &[
     ("enabled", Flag, "With false, it is left out"),
     ("prefix", Text, "Put before the names of its tools and prompts"),
-    ("trust_annotations", Flag, "Believe what its tools say of themselves"),
-    ("pinned", Flag, "With false, `pins` does not apply to it"),
     (
         "variants",
-        Named(&Table(&[&[("weight", Number, "Its percent of the principals")], OF_COMMAND, OF_URL, OF_BACKEND])),
+        Named(&Table(&[
+            &[("weight", Number, "Its percent of the principals")],
+            OF_COMMAND,
+            OF_URL,
+            OF_REQUESTS,
+            OF_BACKEND,
+        ])),
         "Other forms of it, for a part of the callers",
     ),
+];
+
+pub(super) const OF_TRUST: &[Key] = &[
+    ("trust_annotations", Flag, "Believe what its tools say of themselves"),
+    ("pinned", Flag, "With false, `pins` does not apply to it"),
 ];
 
 pub(super) const ACCESS: &[Key] = &[
@@ -186,18 +206,27 @@ const TENANT: &[Key] = &[
     ("search", Flag, "List three tools that search, describe and call the others"),
     (
         "upstreams",
-        Named(&Table(&[&[("variant", Text, "The variant for all its callers")], OF_COMMAND, OF_URL, OF_BACKEND])),
+        Named(&Table(&[
+            &[("variant", Text, "The variant for all its callers")],
+            OF_COMMAND,
+            OF_URL,
+            OF_REQUESTS,
+            OF_BACKEND,
+        ])),
         "Its own credentials and settings, by upstream",
     ),
 ];
 
 const TOOL: &[Key] = &[
     ("name", Text, "The whole name that callers see"),
-    ("title", Text, "Replaces its title"),
-    ("description", Text, "Replaces its description"),
-    ("icons", TEXTS, "Replaces its icons, with https: or data: URLs"),
     ("fixed", Named(&Any), "Arguments that the gateway sets, and callers do not see"),
     ("hidden", TEXTS, "Arguments that callers can neither see nor send"),
+];
+
+const OF_ANY_TOOL: &[Key] = &[
+    ("title", Text, "Its name for people"),
+    ("description", Text, "What it does, for the model"),
+    ("icons", TEXTS, "Its icons, as https: or data: URLs"),
     ("task", Flag, "Run it as a durable task for callers who can follow one"),
     ("idempotent", Flag, "Whether a call may be sent again"),
     ("rate", Rate, "Its calls in a period, such as \"10/m\""),
@@ -205,13 +234,58 @@ const TOOL: &[Key] = &[
     ("per", OneOf(&["tenant", "principal", "gateway"]), "Whose calls those two count together"),
 ];
 
+const COMPOSITE: &[Key] = &[
+    ("input", Any, "The JSON Schema of its arguments"),
+    ("steps", Named(&Table(&[ACTION, STEP])), "The calls that it makes, by name"),
+    ("output", Any, "Its result: a CEL expression over input and steps, or a table of them"),
+    ("output_schema", Any, "The JSON Schema of that"),
+    ("grants", OneOf(&["caller", "own"]), "With \"own\", its steps need no toolset of the caller's"),
+];
+
+const ACTION: &[Key] =
+    &[("tool", Text, "The tool to call, as \"upstream/name\""), ("args", Any, "Its arguments, each a CEL expression")];
+
+const STEP: &[Key] = &[
+    ("after", TEXTS, "Steps that must finish first, besides those that it reads"),
+    ("when", Text, "A CEL condition without which it is skipped"),
+    ("for_each", Any, "A CEL list; the tool is called for each `item`"),
+    ("max_items", Number, "The most items in that list"),
+    ("fallback", Any, "Its value if it fails, as a CEL expression"),
+    ("compensate", Table(&[ACTION]), "The call that undoes it when a later step fails"),
+];
+
+const ADMIN: &[Key] = &[
+    ("listen", Text, "The address and port"),
+    ("max_approvals", Number, "Approvals in the store, until they expire"),
+    ("keys", Named(&Table(&[APPROVER])), "Who decides, by name"),
+];
+
+const APPROVER: &[Key] = &[
+    ("key", Text, "At least 16 characters, or \"sha256:HEX\""),
+    ("roles", TEXTS, "The roles that rules name"),
+    ("tenants", TEXTS, "The tenants whose calls they see"),
+    ("aliases", TEXTS, "Other names under which they call tools"),
+];
+
+pub(super) const CONSUL: &[Key] = &[
+    ("url", Text, "Consul's HTTP API"),
+    ("token", Text, "Its ACL token"),
+    ("ca", Text, "A PEM file of certificates to trust for it"),
+    ("datacenter", Text, "Another datacenter than the agent's"),
+    ("tag", Text, "The tag of the services to take"),
+    ("services", TEXTS, "Patterns of the names that they may have"),
+    ("upstream", Table(&[OF_REQUESTS, OF_BACKEND, OF_TRUST, ACCESS]), "The settings of every such upstream"),
+];
+
 const RULE: &[Key] = &[
     ("name", Text, "How the audit log and `toolbus explain` call it"),
-    ("effect", OneOf(&["allow", "deny", "hide"]), "What it does where its condition holds"),
+    ("effect", OneOf(&["allow", "deny", "hide", "confirm", "approve"]), "What it does where its condition holds"),
     ("tenants", TEXTS, "The tenants that it applies to"),
     ("tools", TEXTS, "\"upstream/name\" patterns of the tools that it applies to"),
     ("when", Text, "A CEL condition over principal, tool and args"),
-    ("message", Text, "What a refused caller is told"),
+    ("message", Text, "What a refused caller is told, or the person who confirms or approves"),
+    ("role", Text, "The role that approves"),
+    ("expires", Duration, "For how long a call can be approved, and then run"),
 ];
 
 pub(super) fn names(tables: &[&[Key]]) -> Vec<&'static str> {

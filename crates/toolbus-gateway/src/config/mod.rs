@@ -1,7 +1,10 @@
 //! What the gateway is told to do, from `toolbus.toml` or from a client's list of servers.
 
+mod admin;
 mod auth;
 mod backend;
+mod composites;
+mod consul;
 mod document;
 mod include;
 mod keys;
@@ -39,9 +42,11 @@ use self::surroundings::Surroundings;
 pub(crate) use self::target::Target;
 pub(crate) use self::tools::{Per, ToolConfig};
 pub(crate) use self::upstream::{UpstreamConfig, VariantConfig};
+use crate::approval::AdminConfig;
 use crate::audit::AuditConfig;
 use crate::pins::Pins;
 use crate::policy::{Rule, Tenants};
+use crate::registry::ConsulConfig;
 
 /// A gateway's settings, checked and with their variables filled in.
 pub struct Config {
@@ -65,7 +70,9 @@ pub struct Config {
     pub(crate) upstreams: Vec<Arc<UpstreamConfig>>,
     /// Without them, every caller is granted everything.
     pub(crate) tenants: Option<Tenants>,
-    pub(crate) rules: Vec<Rule>,
+    pub(crate) rules: Arc<[Rule]>,
+    pub(crate) admin: Option<AdminConfig>,
+    pub(crate) consul: Option<ConsulConfig>,
     pub(crate) pins: Option<Arc<Pins>>,
     pub(crate) audit: Option<AuditConfig>,
     warnings: Vec<String>,
@@ -142,7 +149,9 @@ impl Config {
             search: false,
             upstreams: upstreams.into_iter().map(Arc::new).collect(),
             tenants: None,
-            rules: Vec::new(),
+            rules: Arc::default(),
+            admin: None,
+            consul: None,
             pins: None,
             audit: None,
             warnings: Vec::new(),

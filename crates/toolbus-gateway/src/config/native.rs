@@ -7,8 +7,11 @@ use std::sync::Arc;
 use toolbus::Limits;
 
 use super::reader::{Field, Read, Table};
-use super::{Config, StoreConfig, auth, keys, rules, schema, store, tenants, tools, upstream};
+use super::{
+    Config, StoreConfig, admin, auth, composites, consul, keys, rules, schema, store, tenants, tools, upstream,
+};
 use crate::audit::AuditConfig;
+use crate::composite::COMPOSITES;
 use crate::pins::Pins;
 use crate::policy::Glob;
 
@@ -22,15 +25,13 @@ pub(super) fn read(top: &Table<'_>) -> Config {
     let declared = top.tables("upstreams");
     let names: Vec<_> = declared.iter().map(|table| table.own.key).collect();
     let mut upstreams: Vec<_> = declared.iter().filter_map(upstream::read).collect();
-    tools::read(top, &names, &mut upstreams);
-
-    let mut config = Config::new(upstreams);
-    top.set("listen", &mut config.listen, |field| {
-        let has_port = |text: &str| {
-            text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
-        };
-        field.parsed("an address and a port, such as \"127.0.0.1:8080\"", |text| has_port(text).then(|| text.into()))
-    });
+    let mut consul = top.read("consul", Field::table).and_then(|table| consul::read(&table, &names));
+    let discovered = tools::read(top, &names, &mut upstreams);
+    consul.iter_mut().for_each(|consul| consul.named = discovered.clone());
+    upstreams.extend(composites::read(top, &names));
+    let granting = Vec::from_iter(names.iter().copied().chain(top.has("composites").then_some(COMPOSITES)));
+    let mut config = Config { consul, ..Config::new(upstreams) };
+    top.set("listen", &mut config.listen, Field::address);
     top.set("allow_anonymous", &mut config.allow_anonymous, Field::flag);
     config.allowed_hosts = top.each("allowed_hosts", |item| {
         let form = "a list of host names, such as \"mcp.example.com\"";
@@ -52,8 +53,9 @@ pub(super) fn read(top: &Table<'_>) -> Config {
     config.tls = top.read("tls", Field::table).and_then(|table| auth::tls(&table));
     config.audit = top.read("audit", Field::table).and_then(|table| audit(&table));
     config.pins = top.read("pins", pins).map(Arc::new);
-    config.tenants = tenants::read(top, &declared, config.search);
-    config.rules = rules::read(top, &names);
+    config.tenants = tenants::read(top, &declared, &granting, config.search);
+    config.rules = rules::read(top, &granting).into();
+    config.admin = top.read("admin", Field::table).map(|table| admin::read(&table, top, config.tenants.as_ref()));
     config.fingerprints = COMPARED.into_iter().filter_map(|key| Some((key, top.get(key)?.fingerprint()))).collect();
     config
 }

@@ -127,6 +127,11 @@ impl<'a> Field<'a> {
         if known.contains(&name) { Ok(()) } else { Err(self.unknown(noun, name, known)) }
     }
 
+    /// [`Field::refers`], which also takes a name that Consul may bring.
+    pub fn refers_to_upstream(&self, name: &str, known: &[&str]) -> Read<()> {
+        if self.around.may_discover(name) { Ok(()) } else { self.refers("upstream", name, known) }
+    }
+
     pub fn unknown(&self, noun: &str, name: &str, known: &[&str]) -> Fault {
         let advice =
             nearest(name, known).map_or("declare it, or remove this".into(), |it| format!("did you mean {it:?}?"));
@@ -193,6 +198,13 @@ impl<'a> Field<'a> {
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Read<T> {
         let form = Vec::from_iter(choices.iter().map(|(name, _)| format!("{name:?}"))).join(" or ");
         self.parsed(&form, |text| choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value))
+    }
+
+    pub fn address(&self) -> Read<String> {
+        let has_port = |text: &str| {
+            text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+        };
+        self.parsed("an address and a port, such as \"127.0.0.1:8080\"", |text| has_port(text).then(|| text.into()))
     }
 
     pub fn flag(&self) -> Read<bool> {

@@ -1,11 +1,20 @@
 //! `[[rules]]`.
 
+use std::time::Duration;
+
 use super::reader::{Field, Table};
 use super::tenants::{list, patterns};
 use crate::catalog::Kind;
 use crate::policy::{Condition, Effect, Glob, Rule};
 
-const EFFECTS: [(&str, Effect); 3] = [("allow", Effect::Allow), ("deny", Effect::Deny), ("hide", Effect::Hide)];
+const EFFECTS: [(&str, Effect); 5] = [
+    ("allow", Effect::Allow),
+    ("deny", Effect::Deny),
+    ("hide", Effect::Hide),
+    ("confirm", Effect::Confirm),
+    ("approve", Effect::Approve),
+];
+const EXPIRES: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) fn read(top: &Table<'_>, upstreams: &[&str]) -> Vec<Rule> {
     let tenants: Vec<_> = top.members("tenants").iter().map(|field| field.key).collect();
@@ -33,6 +42,7 @@ pub(super) fn read(top: &Table<'_>, upstreams: &[&str]) -> Vec<Rule> {
             tenants: named,
             tools: table.read("tools", list).map(|items| patterns(&items, Kind::Tool, upstreams)),
             message: table.read("message", Field::text),
+            approval: approval(top, table, effect),
             has_failed: false.into(),
             when,
             effect: effect?,
@@ -42,4 +52,29 @@ pub(super) fn read(top: &Table<'_>, upstreams: &[&str]) -> Vec<Rule> {
         .read("rules", |field| field.list().map_err(|_| field.fault("must be a list; begin each rule with [[rules]]")));
     let tables: Vec<_> = tables.iter().flatten().filter_map(|item| item.around.keep(item.table())).collect();
     tables.iter().filter_map(rule).collect()
+}
+
+fn approval(top: &Table<'_>, rule: &Table<'_>, effect: Option<Effect>) -> Option<(String, Duration)> {
+    if effect? != Effect::Approve {
+        let strays = ["role", "expires"].into_iter().filter_map(|key| rule.get(key));
+        strays.for_each(|stray| rule.report(stray.fault("goes with the effect \"approve\"; remove it")));
+        return None;
+    }
+    let approvers =
+        top.get("admin").and_then(|admin| admin.table().ok()).map(|admin| admin.tables("keys")).unwrap_or_default();
+    let roles = Vec::from_iter(approvers.iter().flat_map(|approver| approver.each("roles", Field::text)));
+    let role = rule.need("role", |field| match field.text()? {
+        role if roles.contains(&role) => Ok(role),
+        _ if !top.has("admin") => {
+            Err(field.fault("has no approver; add [admin.keys.NAME] with a `key` and this among its `roles`"))
+        }
+        // The calls wait, so the last approver of a role can still be removed.
+        role => {
+            rule.report(
+                field.fault("is among the `roles` of no key under `[admin.keys]`, so nobody can approve").warning(),
+            );
+            Ok(role)
+        }
+    })?;
+    Some((role, rule.read("expires", Field::duration).unwrap_or(EXPIRES)))
 }

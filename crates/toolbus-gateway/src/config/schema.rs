@@ -25,7 +25,7 @@ pub(super) fn check(field: &Field<'_>, shape: &Shape) {
 
 fn advice(key: &str, known: &[&str]) -> String {
     match nearest(key, known) {
-        _ if keys::names(&[keys::TOP]).contains(&key) && key != "tools" => {
+        _ if keys::names(&[keys::TOP]).contains(&key) && !["tools", "composites"].contains(&key) => {
             "is a setting of the whole gateway; move it above the first table".into()
         }
         Some(nearest) => format!("is not a setting; did you mean `{nearest}`?"),

@@ -67,6 +67,6 @@ impl Config {
     }
 
     fn has_task_tools(&self) -> bool {
-        self.upstreams.iter().flat_map(|upstream| upstream.tools.values()).any(|tool| tool.task)
+        self.upstreams.iter().flat_map(|upstream| upstream.tools.values()).any(|tool| tool.task) || self.admin.is_some()
     }
 }

@@ -7,12 +7,15 @@ use std::path::{Path, PathBuf};
 
 use super::document::{Fault, Weight};
 use super::stamps::Stamps;
+use crate::policy::Glob;
 
 pub(super) struct Surroundings<'a> {
     pub variable: &'a dyn Fn(&str) -> Option<String>,
     /// Whether nothing will be started, so that what this machine lacks is only a warning.
     pub is_checking: bool,
     pub stamps: RefCell<Stamps>,
+    /// The names of the services that may become upstreams.
+    pub discoverable: RefCell<Vec<Glob>>,
     sources: RefCell<Vec<Source>>,
     faults: RefCell<Vec<Fault>>,
 }
@@ -35,8 +38,12 @@ pub struct Findings {
 
 impl<'a> Surroundings<'a> {
     pub fn new(variable: &'a dyn Fn(&str) -> Option<String>, is_checking: bool) -> Self {
-        let (stamps, sources, faults) = Default::default();
-        Self { variable, is_checking, stamps, sources, faults }
+        let (stamps, discoverable, sources, faults) = Default::default();
+        Self { variable, is_checking, stamps, discoverable, sources, faults }
+    }
+
+    pub fn may_discover(&self, name: &str) -> bool {
+        self.discoverable.borrow().iter().any(|glob| glob.matches(name))
     }
 
     /// Reads a file, whose next change then causes a reload.

@@ -13,8 +13,11 @@ use super::reader::{Field, Table};
 /// Shorter values are not worth hiding, and would blot out ordinary words in the log.
 const SHORTEST_SECRET: usize = 8;
 
+#[derive(Clone)]
 pub(crate) struct Target {
     pub transport: Arc<dyn Transport>,
+    /// The same, if it is one over HTTP.
+    pub http: Option<Http>,
     /// Set where each caller's token is exchanged.
     pub on_behalf: Option<auth::OnBehalf>,
     /// What the upstream was given and must not reach our log through it.
@@ -26,14 +29,17 @@ pub(crate) struct Target {
 pub(super) fn read(table: &Table<'_>, place: &Field<'_>, dir: Option<&Path>, is_sse: bool) -> Result<Target> {
     let mut secrets = Vec::new();
     let (made, lack) = place.around.tolerating(|| match place.key {
-        "command" => Some((Arc::new(process(table, place, dir, &mut secrets)?) as Arc<dyn Transport>, None)),
+        "command" => Some((Arc::new(process(table, place, dir, &mut secrets)?) as Arc<dyn Transport>, None, None)),
         _ => {
             let http = http(table, place, is_sse, &mut secrets);
-            let Some(auth) = table.read("auth", Field::table) else { return Some((Arc::new(http) as _, None)) };
-            auth::outbound(table, &auth, http).map(|(http, on_behalf)| (Arc::new(http) as _, on_behalf))
+            let (http, on_behalf) = match table.read("auth", Field::table) {
+                Some(auth) => auth::outbound(table, &auth, http)?,
+                None => (http, None),
+            };
+            Some((Arc::new(http.clone()) as _, Some(http), on_behalf))
         }
     });
-    let Some((transport, on_behalf)) = made.filter(|_| lack.is_none()) else {
+    let Some((transport, http, on_behalf)) = made.filter(|_| lack.is_none()) else {
         return Err(Error::new(
             ErrorKind::Unavailable,
             lack.map_or("its settings are at fault".into(), |it| it.to_string()),
@@ -45,7 +51,7 @@ pub(super) fn read(table: &Table<'_>, place: &Field<'_>, dir: Option<&Path>, is_
     secrets.dedup();
     secrets.retain(|secret: &String| secret.len() >= SHORTEST_SECRET);
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    Ok(Target { transport, on_behalf, secrets })
+    Ok(Target { transport, http, on_behalf, secrets })
 }
 
 /// The `command`, or else the `url`.

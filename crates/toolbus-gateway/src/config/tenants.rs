@@ -11,12 +11,13 @@ use super::{auth, tools, upstream};
 use crate::catalog::Kind;
 use crate::policy::{KeyDigest, Pattern, Patterns, Tenant, Tenants, Toolset};
 
-pub(super) fn read(top: &Table<'_>, upstreams: &[Table<'_>], search: bool) -> Option<Tenants> {
+/// `granting` are the upstreams that a toolset may name.
+pub(super) fn read(top: &Table<'_>, upstreams: &[Table<'_>], granting: &[&str], search: bool) -> Option<Tenants> {
     let upstream_names: Vec<_> = upstreams.iter().map(|table| table.own.key).collect();
     let toolsets = top.members("toolsets");
     let toolset_names: Vec<_> = toolsets.iter().map(|field| field.key).collect();
     let toolsets: HashMap<_, _> =
-        toolsets.iter().map(|field| (field.key, Arc::new(toolset(field, &upstream_names)))).collect();
+        toolsets.iter().map(|field| (field.key, Arc::new(toolset(field, granting)))).collect();
     if let Some(field) = top.get("toolsets").filter(|_| !top.has("tenants")) {
         top.report(field.fault("has no effect, since without `[tenants]` every caller gets everything").warning());
     }
@@ -81,7 +82,7 @@ fn keys(table: &Table<'_>, tenants: &mut Tenants) {
     }
 }
 
-fn digest(key: &Field<'_>) -> Read<KeyDigest> {
+pub(super) fn digest(key: &Field<'_>) -> Read<KeyDigest> {
     let form = "keys of at least 16 characters without a space, or \"sha256:\" and 64 hex digits; make one with \
                 `openssl rand -hex 32`";
     key.secret()?;
@@ -125,7 +126,7 @@ pub(super) fn patterns(items: &[Field<'_>], kind: Kind, upstreams: &[&str]) -> P
             let what = "has the name that callers see; write the upstream's own, without the prefix";
             item.around.report(item.fault(what).warning());
         }
-        item.refers("upstream", upstream, upstreams).map(|()| pattern)
+        item.refers_to_upstream(upstream, upstreams).map(|()| pattern)
     };
     items.iter().filter_map(|item| item.around.keep(read(item))).collect()
 }

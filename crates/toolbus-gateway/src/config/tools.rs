@@ -11,6 +11,7 @@ use toolbus::{Json, Object};
 use super::reader::{Field, Table};
 use super::{UpstreamConfig, auth};
 use crate::catalog::names;
+use crate::composite::{COMPOSITES, Composite};
 use crate::policy::Allowance;
 
 pub(crate) struct ToolConfig {
@@ -19,6 +20,7 @@ pub(crate) struct ToolConfig {
     pub replaced: Object,
     pub fixed: Vec<(String, Json)>,
     pub hidden: Vec<String>,
+    pub composite: Option<Arc<Composite>>,
     pub task: bool,
     pub idempotent: Option<bool>,
     pub access: Access,
@@ -41,27 +43,38 @@ pub(crate) enum Per {
     Gateway,
 }
 
-/// `declared` names the upstreams that are turned off too.
-pub(super) fn read(top: &Table<'_>, declared: &[&str], upstreams: &mut [UpstreamConfig]) {
-    let mut given = HashMap::new();
+/// `declared` names the upstreams that are turned off too. Returns the settings of those that Consul may
+/// bring.
+pub(super) fn read(top: &Table<'_>, declared: &[&str], upstreams: &mut [UpstreamConfig]) -> Vec<UpstreamConfig> {
+    let (mut given, mut discovered) = (HashMap::new(), Vec::<UpstreamConfig>::new());
     for table in top.tables("tools") {
         let (key, config) = (table.own.key, tool(&table));
         let split = |upstream: &&str| Some((upstream.to_string(), key.strip_prefix(upstream)?.strip_prefix('/')?));
-        let Some((owner, name)) = declared.iter().find_map(split).filter(|(_, name)| !name.contains('*')) else {
+        let service = key.split('/').next().filter(|name| *name != COMPOSITES && top.own.around.may_discover(name));
+        let Some((owner, name)) =
+            declared.iter().chain(&service).find_map(split).filter(|(_, name)| !name.contains('*'))
+        else {
             let what = "must be named for an upstream of this file and one tool's own name, as in \"orders/refund\"";
             table.report(table.fault(what));
             continue;
         };
-        let Some(upstream) = upstreams.iter_mut().find(|upstream| *upstream.name == owner) else { continue };
+        if !declared.contains(&&*owner) && discovered.iter().all(|upstream| *upstream.name != owner) {
+            discovered.push(UpstreamConfig::new(&owner, Vec::new()));
+        }
+        let Some(upstream) = upstreams.iter_mut().chain(&mut discovered).find(|upstream| *upstream.name == owner)
+        else {
+            continue;
+        };
         if let Some(first) = config.name.clone().and_then(|name| given.insert(name, key)) {
             table.report(table.fault(&format!("has the same `name` as {first:?}; change one")));
         }
         upstream.renamed.extend(config.name.clone());
         upstream.tools.insert(name.into(), Arc::new(config));
     }
+    discovered
 }
 
-fn tool(table: &Table<'_>) -> ToolConfig {
+pub(super) fn tool(table: &Table<'_>) -> ToolConfig {
     let mut replaced = Object::new();
     for key in ["title", "description"] {
         table.read(key, Field::text).inspect(|text| replaced.set(key, text.as_str()));
@@ -82,6 +95,7 @@ fn tool(table: &Table<'_>) -> ToolConfig {
         replaced,
         fixed: table.members("fixed").iter().filter_map(fixed).collect(),
         hidden: table.each("hidden", Field::text),
+        composite: None,
         task: table.read("task", Field::flag).unwrap_or(false),
         idempotent: table.read("idempotent", Field::flag),
         access: auth::access(table),

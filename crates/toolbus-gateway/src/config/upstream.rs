@@ -8,14 +8,18 @@ use toolbus::toolkit::Access;
 
 use super::backend::{self, BackendConfig, Purpose};
 use super::document::Node;
-use super::keys::{self, ACCESS, OF_COMMAND, OF_ROUTE, OF_URL};
+use super::keys::{self, ACCESS, Key, OF_COMMAND, OF_REQUESTS, OF_ROUTE, OF_TRUST, OF_URL};
 use super::reader::{Field, Table};
 use super::{ToolConfig, auth, target};
 use crate::catalog::names;
 
 /// The variant that the upstream's own keys describe.
 const DEFAULT: &str = "default";
+/// The keys of each kind of server. The first says that it is one.
+const COMMAND: &[&[Key]] = &[OF_COMMAND];
+const URL: &[&[Key]] = &[OF_URL, OF_REQUESTS];
 
+#[derive(Clone)]
 pub(crate) struct UpstreamConfig {
     pub name: Arc<str>,
     pub prefix: String,
@@ -29,16 +33,19 @@ pub(crate) struct UpstreamConfig {
     pub variants: Vec<VariantConfig>,
 }
 
+#[derive(Clone)]
 pub(crate) struct VariantConfig {
     pub name: Arc<str>,
     /// In percent.
     pub weight: usize,
     pub health_interval: Option<Duration>,
     pub replicas: Vec<Arc<BackendConfig>>,
+    /// Of the replicas. Without any, they are equal.
+    pub weights: Vec<u32>,
 }
 
 impl UpstreamConfig {
-    pub(super) fn new(name: &str, variants: Vec<VariantConfig>) -> Self {
+    pub fn new(name: &str, variants: Vec<VariantConfig>) -> Self {
         Self {
             name: name.into(),
             prefix: format!("{:.1$}__", names::sanitize(name), names::MAX_PREFIX - 2),
@@ -53,18 +60,32 @@ impl UpstreamConfig {
 
     /// Whether callers could know one of its tools or prompts by this name.
     pub fn may_have(&self, exposed: &str) -> bool {
-        exposed.starts_with(&self.prefix) || self.renamed.contains(exposed)
+        (exposed.starts_with(&self.prefix) && !self.is_builtin()) || self.renamed.contains(exposed)
+    }
+
+    /// Whether it is the one that lists the composites.
+    pub fn is_builtin(&self) -> bool {
+        self.variants.first().and_then(|variant| variant.replicas.first()).is_some_and(|server| server.is_builtin)
     }
 }
 
 impl VariantConfig {
     pub(super) fn only(backend: BackendConfig) -> Self {
-        Self { name: DEFAULT.into(), weight: 100, health_interval: None, replicas: vec![Arc::new(backend)] }
+        Self::of(vec![Arc::new(backend)])
+    }
+
+    pub fn of(replicas: Vec<Arc<BackendConfig>>) -> Self {
+        Self { name: DEFAULT.into(), weight: 100, health_interval: None, replicas, weights: Vec::new() }
     }
 }
 
 pub(super) fn read(table: &Table<'_>) -> Option<UpstreamConfig> {
-    let mut config = UpstreamConfig::new(table.own.key, variants(table, None));
+    (table.read("enabled", Field::flag) != Some(false)).then_some(routing(table, variants(table, None)))
+}
+
+/// The settings that change nothing about a connection.
+pub(super) fn routing(table: &Table<'_>, variants: Vec<VariantConfig>) -> UpstreamConfig {
+    let mut config = UpstreamConfig::new(table.own.key, variants);
     table.set("prefix", &mut config.prefix, |field| {
         let form = format!("at most {} of the characters A-Z, a-z, 0-9, `_` and `-`", names::MAX_PREFIX);
         field.parsed(&form, |text| {
@@ -74,7 +95,7 @@ pub(super) fn read(table: &Table<'_>) -> Option<UpstreamConfig> {
     table.set("trust_annotations", &mut config.trust_annotations, Field::flag);
     table.set("pinned", &mut config.is_pinned, Field::flag);
     config.access = auth::access(table);
-    (table.read("enabled", Field::flag) != Some(false)).then_some(config)
+    config
 }
 
 /// The variants of an upstream, with a tenant's name and settings laid over them if there are any.
@@ -114,7 +135,7 @@ pub(super) fn variants(upstream: &Table<'_>, tenant: Option<(&str, &Table<'_>)>)
         node.remove(&["health_interval"]);
         let replicas = replicas(purpose, &top.with(&node).ok()?)?;
         let health_interval = health_interval.or((replicas.len() > 1).then_some(Duration::from_secs(10)));
-        Some(VariantConfig { name: (*name).into(), weight: *weight, health_interval, replicas })
+        Some(VariantConfig { name: (*name).into(), weight: *weight, health_interval, ..VariantConfig::of(replicas) })
     };
     weighted.iter().filter_map(read).collect()
 }
@@ -125,9 +146,9 @@ fn merged(layers: &[&Table<'_>], ends_in_tenant: bool) -> Node {
     let mut node = layers[0].own.node.clone();
     for (index, layer) in layers.iter().enumerate().skip(1) {
         let is_tenant = ends_in_tenant && index + 1 == layers.len();
-        for (own, foreign) in [(OF_COMMAND, OF_URL), (OF_URL, OF_COMMAND)] {
-            if layer.has(own[0].0) {
-                node.remove(&keys::names(&[foreign, if is_tenant { own } else { &[] }]));
+        for (own, foreign) in [(COMMAND, URL), (URL, COMMAND)] {
+            if layer.has(own[0][0].0) {
+                node.remove(&keys::names(&[foreign, if is_tenant { own } else { &[] }].concat()));
             }
         }
         let headers = layer.members("headers");
@@ -139,7 +160,7 @@ fn merged(layers: &[&Table<'_>], ends_in_tenant: bool) -> Node {
         }
         node.overlay(layer.own.node);
     }
-    node.remove(&keys::names(&[OF_ROUTE, ACCESS]));
+    node.remove(&keys::names(&[OF_ROUTE, OF_TRUST, ACCESS]));
     node.remove(&["weight", "variant"]);
     node
 }
@@ -147,11 +168,11 @@ fn merged(layers: &[&Table<'_>], ends_in_tenant: bool) -> Node {
 fn replicas(purpose: Purpose<'_>, table: &Table<'_>) -> Option<Vec<Arc<BackendConfig>>> {
     let place = target::place(table)?;
     let (foreign, places) = match place.key {
-        "url" => (OF_COMMAND, place.one_or_many()),
-        _ => (OF_URL, vec![place.clone()]),
+        "url" => (keys::names(COMMAND), place.one_or_many()),
+        _ => (keys::names(URL), vec![place.clone()]),
     };
-    for stray in foreign.iter().filter_map(|(key, ..)| table.get(key)) {
-        table.report(stray.fault(&format!("goes with `{}`, not with `{}`; remove it", foreign[0].0, place.key)));
+    for stray in foreign.iter().filter_map(|key| table.get(key)) {
+        table.report(stray.fault(&format!("goes with `{}`, not with `{}`; remove it", foreign[0], place.key)));
     }
     if places.is_empty() {
         table.report(place.fault("is empty; list at least one endpoint"));

@@ -10,6 +10,7 @@ use toolbus::{Error, ErrorKind, Result};
 
 use super::{Lock, Pins, Tools, definition, diff};
 use crate::catalog::{Kind, Listing};
+use crate::config::UpstreamConfig;
 use crate::policy::{Pattern, Patterns};
 use crate::upstream::Upstream;
 use crate::{Config, Gateway};
@@ -34,18 +35,26 @@ pub async fn pin(mut config: Config, only: &[String]) -> Result<Pinning> {
     let pins = config.pins.take().ok_or_else(|| setup(unset))?;
     let parse = |text: &String| {
         let pattern = Pattern::parse(text, Kind::Tool);
-        let is_known = |name: &str| config.upstreams.iter().any(|upstream| *upstream.name == *name);
+        let is_known = |name: &str| {
+            config.upstreams.iter().any(|upstream| *upstream.name == *name)
+                || config.consul.as_ref().is_some_and(|consul| consul.allows(name))
+        };
         let misshapen =
             || setup(format!("{text:?} must be an upstream of the config, a slash and a tool, as in \"orders/*\""));
         pattern.filter(|pattern| pattern.upstream().is_none_or(is_known)).ok_or_else(misshapen)
     };
     let only = (!only.is_empty()).then(|| only.iter().map(parse).collect::<Result<Patterns>>()).transpose()?;
-    config.upstreams.retain(|it| it.is_pinned && only.as_ref().is_none_or(|only| only.reaches(&it.name)));
+    let is_wanted = |it: &UpstreamConfig| it.is_pinned && only.as_ref().is_none_or(|only| only.reaches(&it.name));
+    config.upstreams.retain(|it| is_wanted(it));
 
     let gateway = Gateway::start_quietly(config).await?;
     let generation = gateway.shared.generation.load_full();
-    let upstreams: Vec<_> =
-        generation.upstreams.iter().chain(generation.own.iter().flat_map(|own| own.values())).collect();
+    let upstreams: Vec<_> = generation
+        .upstreams
+        .iter()
+        .chain(generation.own.iter().flat_map(|own| own.values()))
+        .filter(|it| is_wanted(&it.config))
+        .collect();
     let (mut found, mut failures) = (BTreeMap::<_, Tools>::new(), BTreeMap::new());
     // Each tenant's own server may be a process.
     for some in upstreams.chunks(32) {

@@ -1,4 +1,4 @@
-//! CEL conditions, and the variables that they read.
+//! CEL expressions, and the variables that they read.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -7,7 +7,7 @@ use cel::{Context, Env, ExecutionError, Program, extensions};
 use serde_json::{Value, json};
 use toolbus::Principal;
 
-use super::lint;
+use super::lint::{self, Vocabulary};
 use crate::catalog::Item;
 
 static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -18,9 +18,16 @@ static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     Arc::new(env)
 });
 
-pub(crate) struct Condition {
+pub(crate) struct Expression {
     source: String,
     program: Program,
+    /// The members of `steps` that it reads.
+    pub steps: Vec<String>,
+}
+
+/// A rule's expression.
+pub(crate) struct Condition {
+    expression: Expression,
     pub reads_arguments: bool,
 }
 
@@ -30,20 +37,43 @@ pub(crate) struct Facts(Context<'static, 'static>);
 impl Condition {
     /// An error goes on from the name of the key.
     pub fn compile(source: &str) -> Result<Self, String> {
-        let program = ENVIRONMENT.compile(source).map_err(|faults| {
-            let (place, why) = faults.errors.first().map_or((0, ""), |first| (first.pos.1, &first.msg));
-            let why = why.split(" expecting").next().unwrap_or_default().replace(char::is_control, " ");
-            format!("is not valid CEL at its character {place} ({why}); join conditions with &&, || and !")
-        })?;
-        lint::check(program.expression(), &Context::with_env(ENVIRONMENT.clone()))?;
-        Ok(Self { source: source.into(), reads_arguments: program.references().has_variable("args"), program })
+        let advice = |name: &str| format!("write `args.{name}` for an argument");
+        let expression = Expression::compile(
+            source,
+            &Vocabulary { variables: &["principal", "tool", "args"], members: &[], advice },
+        )?;
+        Ok(Self { reads_arguments: expression.program.references().has_variable("args"), expression })
     }
 
     /// An error quotes no value, since the log has it.
     pub fn holds(&self, facts: &Facts) -> Result<bool, String> {
+        match self.expression.evaluate(facts)? {
+            cel::Value::Bool(holds) => Ok(holds),
+            _ => Err("it is neither true nor false".into()),
+        }
+    }
+}
+
+impl Expression {
+    /// An error goes on from the name of the key.
+    pub fn compile(source: &str, vocabulary: &Vocabulary<'_>) -> Result<Self, String> {
+        let program = ENVIRONMENT.compile(source).map_err(|faults| {
+            let (place, why) = faults.errors.first().map_or((0, ""), |first| (first.pos.1, &first.msg));
+            let why = why.split(" expecting").next().unwrap_or_default().replace(char::is_control, " ");
+            format!("is not valid CEL at its character {place} ({why}); put text in 'quotes', and join conditions with &&, || and !")
+        })?;
+        let steps = lint::check(program.expression(), vocabulary, &Context::with_env(ENVIRONMENT.clone()))?;
+        Ok(Self { source: source.into(), program, steps })
+    }
+
+    /// An error quotes no value.
+    pub fn value(&self, facts: &Facts) -> Result<Value, String> {
+        self.evaluate(facts)?.json().map_err(|_| "its value is not one that JSON has".into())
+    }
+
+    fn evaluate(&self, facts: &Facts) -> Result<cel::Value, String> {
         Err(match self.program.execute(&facts.0) {
-            Ok(cel::Value::Bool(holds)) => return Ok(holds),
-            Ok(_) => "it is neither true nor false".into(),
+            Ok(value) => return Ok(value),
             Err(ExecutionError::NoSuchKey(key)) if self.source.contains(&**key) => {
                 format!("there is no key {key:?}; correct it or, if it is optional, test for it with `has()`")
             }

@@ -1,9 +1,19 @@
-//! Mistakes in a CEL condition that would otherwise show only when a call is refused.
+//! Mistakes in a CEL expression that would otherwise show only when a call fails.
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue};
 use cel::{Context, ExecutionError, IdedExpr};
 
-const VARIABLES: [&str; 3] = ["principal", "tool", "args"];
+/// What an expression may read.
+pub(crate) struct Vocabulary<'a> {
+    pub variables: &'a [&'a str],
+    /// Of the variables whose members depend on the config.
+    pub members: &'a [(&'a str, &'a [&'a str])],
+    /// For a name that is no variable.
+    pub advice: fn(&str) -> String,
+}
+
+/// The variable whose members order a composite's steps, and so must be named outright.
+const STEPS: &str = "steps";
 const TYPES: [&str; 11] =
     ["bool", "bytes", "double", "google", "int", "list", "map", "null_type", "string", "type", "uint"];
 const MEMBERS: [(&str, &[&str]); 3] = [
@@ -12,9 +22,14 @@ const MEMBERS: [(&str, &[&str]); 3] = [
     ("tool.annotations", &["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"]),
 ];
 
-/// `context` has the functions. An error goes on from the name of the key.
-pub(super) fn check(expression: &IdedExpr, context: &Context<'_, '_>) -> Result<(), String> {
-    walk(expression, &[], context)
+/// Returns the steps that it reads. `context` has the functions. An error goes on from the name of the key.
+pub(super) fn check(
+    expression: &IdedExpr,
+    vocabulary: &Vocabulary<'_>,
+    context: &Context<'_, '_>,
+) -> Result<Vec<String>, String> {
+    let mut steps = Vec::new();
+    walk(expression, &[], &mut (vocabulary, &mut steps), context).map(|()| steps)
 }
 
 fn path(expression: &IdedExpr) -> Option<String> {
@@ -26,17 +41,32 @@ fn path(expression: &IdedExpr) -> Option<String> {
 }
 
 /// `bound` are the variables of the macros around it.
-fn walk(expression: &IdedExpr, bound: &[&str], context: &Context<'_, '_>) -> Result<(), String> {
-    let is_known = |name: &str| VARIABLES.contains(&name) || TYPES.contains(&name) || bound.contains(&name);
+fn walk(
+    expression: &IdedExpr,
+    bound: &[&str],
+    seen: &mut (&Vocabulary<'_>, &mut Vec<String>),
+    context: &Context<'_, '_>,
+) -> Result<(), String> {
+    let vocabulary = seen.0;
+    let is_known = |name: &str| vocabulary.variables.contains(&name) || TYPES.contains(&name) || bound.contains(&name);
     let parts: Vec<&IdedExpr> = match &expression.expr {
         Expr::Ident(name) if !is_known(name) => {
-            return Err(format!("uses `{name}`, but has only `principal`, `tool` and `args`, as in `args.{name}`"));
+            let variables = vocabulary.variables.join(", ");
+            return Err(format!("uses `{name}`, but has only {variables}; {}", (vocabulary.advice)(name)));
+        }
+        Expr::Ident(name) if name == STEPS && !bound.contains(&STEPS) => {
+            return Err("uses all of `steps`; name each one, as in `steps.order`".into());
         }
         Expr::Select(select) => {
             let owner = path(&select.operand).filter(|owner| !bound.contains(&&**owner));
-            let members = MEMBERS.iter().find(|(name, _)| Some(*name) == owner.as_deref());
+            let members = MEMBERS.iter().chain(vocabulary.members).find(|(name, _)| Some(*name) == owner.as_deref());
             if let Some((owner, members)) = members.filter(|(_, members)| !members.contains(&&*select.field)) {
-                return Err(format!("uses `{owner}.{}`, but `{owner}` has only {}", select.field, members.join(", ")));
+                let known = if members.is_empty() { "nothing".into() } else { format!("only {}", members.join(", ")) };
+                return Err(format!("uses `{owner}.{}`, but `{owner}` has {known}", select.field));
+            }
+            if owner.as_deref() == Some(STEPS) && is_known(STEPS) {
+                seen.1.push(select.field.clone());
+                return Ok(());
             }
             vec![&select.operand]
         }
@@ -46,7 +76,7 @@ fn walk(expression: &IdedExpr, bound: &[&str], context: &Context<'_, '_>) -> Res
             let namespace = call.target.as_deref().filter(|target| is_namespace(target));
             match (probe(call, namespace, context), namespace.and_then(path)) {
                 (Err(_), Some(name)) if probe(call, None, context).is_ok() => {
-                    return walk(&IdedExpr { id: 0, expr: Expr::Ident(name) }, bound, context);
+                    return walk(&IdedExpr { id: 0, expr: Expr::Ident(name) }, bound, seen, context);
                 }
                 (outcome, _) => outcome?,
             }
@@ -57,7 +87,7 @@ fn walk(expression: &IdedExpr, bound: &[&str], context: &Context<'_, '_>) -> Res
             let inner = Vec::from_iter(own.chain(bound.iter().copied()));
             [&each.loop_cond, &each.loop_step, &each.result]
                 .into_iter()
-                .try_for_each(|part| walk(part, &inner, context))?;
+                .try_for_each(|part| walk(part, &inner, seen, context))?;
             vec![&each.iter_range, &each.accu_init]
         }
         Expr::List(list) => list.elements.iter().collect(),
@@ -67,7 +97,7 @@ fn walk(expression: &IdedExpr, bound: &[&str], context: &Context<'_, '_>) -> Res
         })),
         _ => Vec::new(),
     };
-    parts.into_iter().try_for_each(|part| walk(part, bound, context))
+    parts.into_iter().try_for_each(|part| walk(part, bound, seen, context))
 }
 
 /// Makes the call with empty strings for all but its literals, to learn whether the function exists.

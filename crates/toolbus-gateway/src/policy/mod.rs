@@ -10,10 +10,11 @@ mod tenants;
 
 use toolbus::Error;
 
-pub(crate) use self::condition::{Condition, Facts};
+pub(crate) use self::condition::{Condition, Expression, Facts};
+pub(crate) use self::lint::Vocabulary;
 pub(crate) use self::meters::{Allowance, Charge, Due, Meters, Permit, Rate};
 pub(crate) use self::patterns::{Glob, Pattern, Patterns};
-pub(crate) use self::rules::{Effect, Judge, Rule};
+pub(crate) use self::rules::{Demands, Effect, Judge, Rule};
 pub(crate) use self::spelling::{Spellings, check_params, fold};
 pub(crate) use self::tenants::{KeyDigest, Tenant, Tenants, Toolset};
 

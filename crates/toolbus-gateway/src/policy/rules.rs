@@ -1,6 +1,8 @@
 //! Rules over tools: which a caller sees, and which calls pass.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use serde_json::Value;
 use toolbus::{Error, ErrorKind, Json, Principal};
@@ -17,6 +19,8 @@ pub(crate) struct Rule {
     pub tools: Option<Patterns>,
     pub when: Option<Condition>,
     pub message: Option<String>,
+    /// The role that approves, and for how long a call can be approved and then run.
+    pub approval: Option<(String, Duration)>,
     /// Whether the log has said that it cannot be evaluated.
     pub has_failed: AtomicBool,
 }
@@ -26,6 +30,36 @@ pub(crate) enum Effect {
     Allow,
     Deny,
     Hide,
+    Confirm,
+    Approve,
+}
+
+/// Who must agree before a call that the rules allow is sent.
+#[derive(Default)]
+pub(crate) struct Demands {
+    pub confirm: bool,
+    /// One approver must have them all.
+    pub roles: BTreeSet<String>,
+    /// The shortest of the rules'.
+    pub expires: Option<Duration>,
+    pub messages: Vec<String>,
+}
+
+impl Demands {
+    pub fn needs_approval(&self) -> bool {
+        !self.roles.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.confirm && !self.needs_approval()
+    }
+
+    fn add(&mut self, rule: &Rule) {
+        self.confirm |= rule.effect == Effect::Confirm;
+        self.roles.extend(rule.approval.iter().map(|(role, _)| role.clone()));
+        self.expires = self.expires.into_iter().chain(rule.approval.iter().map(|(_, expires)| *expires)).min();
+        self.messages.extend(rule.message.clone());
+    }
 }
 
 /// The rules as they apply to one caller. Variables are made when a condition first needs them.
@@ -38,6 +72,12 @@ pub(crate) struct Judge<'a> {
 }
 
 impl Rule {
+    /// Whether it may hold a call of this tool for approval.
+    pub fn may_hold(&self, upstream: &str, id: &str) -> bool {
+        self.approval.is_some()
+            && self.tools.as_ref().is_none_or(|tools| tools.covering(Kind::Tool, upstream, id).is_some())
+    }
+
     fn concerns(&self, caller: Option<&Principal>) -> bool {
         let tenant = caller.and_then(Principal::tenant).unwrap_or_default();
         self.tenants.is_empty() || self.tenants.iter().any(|glob| glob.matches(tenant))
@@ -100,7 +140,7 @@ impl<'a> Judge<'a> {
     }
 
     /// A call passes if no rule denies it or fails, and one allows it where any could.
-    pub fn admit(&mut self, upstream: &str, item: &Item, arguments: Option<&Json>) -> Result<(), Refusal> {
+    pub fn admit(&mut self, upstream: &str, item: &Item, arguments: Option<&Json>) -> Result<Demands, Refusal> {
         let rules = self.applying(false, upstream, item);
         if rules.iter().filter_map(|rule| rule.when.as_ref()).any(|condition| condition.reads_arguments) {
             let arguments = unambiguous(arguments.unwrap_or(&Json::EMPTY_OBJECT), item).map_err(|why| {
@@ -109,16 +149,19 @@ impl<'a> Judge<'a> {
             })?;
             self.facts().set("args", arguments);
         }
-        let (mut is_allowed, mut unmet) = (false, None);
+        let (mut is_allowed, mut unmet, mut demands) = (false, None, Demands::default());
         for rule in rules {
             match (self.holds(rule, upstream, item)?, rule.effect) {
                 (true, Effect::Allow) => is_allowed = true,
                 (false, Effect::Allow) => unmet = unmet.or(Some(rule)),
+                (true, Effect::Confirm | Effect::Approve) => demands.add(rule),
                 (true, _) => return Err(rule.refusal("denies it")),
                 (false, _) => {}
             }
         }
-        unmet.filter(|_| !is_allowed).map_or(Ok(()), |rule| Err(rule.refusal("does not allow it, and no other does")))
+        unmet
+            .filter(|_| !is_allowed)
+            .map_or(Ok(demands), |rule| Err(rule.refusal("does not allow it, and no other does")))
     }
 }
 

@@ -9,9 +9,11 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use toolbus::toolkit::Outbound;
+use toolbus::toolkit::{List, Outbound};
+use toolbus::types::{DiscoverResult, ServerCapabilities};
 use toolbus::{
-    BoxFuture, Concurrency, Error, ErrorKind, Handler, Limits, Next, Payload, Principal, Request, Result, Retry,
+    BoxFuture, Concurrency, Error, ErrorKind, Handler, Json, Limits, Method, Next, Payload, Principal, Request, Result,
+    Retry, Revision,
 };
 
 use super::breakers::Breakers;
@@ -143,6 +145,21 @@ impl Backend {
         match self.pool.as_ref().ok().and_then(|pool| pool.lister(caller).ok()) {
             Some(lease) => lease.0.outdated(seen).await,
             None => tokio::time::sleep(self.config.refresh).await,
+        }
+    }
+
+    /// Gives a server that is only the gateway itself these tools.
+    pub fn declare(&self, tools: Vec<Json>) {
+        let mut state = self.state.lock();
+        let listed = self.listing.load().as_ref().and_then(|listing| listing.lists[0].clone()).unwrap_or_default();
+        if !state.is_up() || !listed.entries().iter().map(|entry| &entry.declared).eq(&tools) {
+            *state = State::Up(Some(Revision::LATEST), [tools.len(), 0, 0, 0]);
+            let server = DiscoverResult::new([Revision::LATEST.as_str()], ServerCapabilities::new());
+            self.listing.store(Some(Arc::new(Listing {
+                server,
+                lists: [Some(List::new(&Method::ListTools, tools)), None, None, None],
+            })));
+            self.changed.send_replace(());
         }
     }
 

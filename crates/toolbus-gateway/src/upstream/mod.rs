@@ -27,6 +27,7 @@ pub(crate) use self::variant::Variant;
 use crate::catalog::{Listing, Offer};
 use crate::config::{Listed, UpstreamConfig, VariantConfig};
 use crate::pins::Pins;
+use crate::policy::Rule;
 
 const NOT_IN_HOST: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// Past this many, the notes that were logged are forgotten.
@@ -39,6 +40,7 @@ pub(crate) struct Upstream {
     /// At least one has a weight.
     pub variants: Vec<Variant>,
     pins: Option<Arc<Pins>>,
+    rules: Arc<[Rule]>,
     /// One for each listing that still exists.
     offers: Mutex<Vec<Arc<Offer>>>,
     notes: Mutex<HashSet<String>>,
@@ -49,6 +51,7 @@ pub(crate) struct Upstream {
 pub(crate) struct Setting<'a> {
     pub fleet: &'a Fleet,
     pub pins: Option<&'a Arc<Pins>>,
+    pub rules: &'a Arc<[Rule]>,
     pub startup_wait: Duration,
     pub tenant: Option<&'a str>,
     /// The upstream of that name in the config before.
@@ -80,13 +83,15 @@ impl Upstream {
                 let role = Role { detail, health_interval: variant.health_interval };
                 setting.fleet.enlist(&config.name, replica, role, prepare)
             });
-            Variant { name: variant.name.clone(), weight: variant.weight, replicas: replicas.collect() }
+            let (name, weights) = (variant.name.clone(), variant.weights.clone());
+            Variant { name, weight: variant.weight, replicas: replicas.collect(), weights }
         };
         Arc::new(Self {
             config: config.clone(),
             uri_prefix: format!("toolbus://{}/", utf8_percent_encode(&config.name, NOT_IN_HOST)),
             variants: variants.iter().map(variant).collect(),
             pins: setting.pins.filter(|_| config.is_pinned).cloned(),
+            rules: setting.rules.clone(),
             offers: Mutex::default(),
             notes: Mutex::default(),
         })
@@ -110,8 +115,10 @@ impl Upstream {
             return only;
         }
         let score = |variant: &Variant| {
-            let draw = variant::draw(caller, &[self.name().as_bytes(), variant.name.as_bytes()]);
-            variant.weight as f64 / -(((draw >> 12) as f64 + 0.5) / (1u64 << 52) as f64).ln()
+            variant::weighted(
+                variant::draw(caller, &[self.name().as_bytes(), variant.name.as_bytes()]),
+                variant.weight as f64,
+            )
         };
         let scored = self.variants.iter().map(|variant| (score(variant), variant));
         scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(&self.variants[0], |(_, variant)| variant)
@@ -127,7 +134,8 @@ impl Upstream {
         if let Some(offer) = offers.iter().find(|offer| offer.listing.as_ptr() == Arc::as_ptr(listing)) {
             return offer.clone();
         }
-        let offer = Arc::new(Offer::new(listing, &self.config, self.pins.as_deref(), &mut |note| self.note(note)));
+        let offer =
+            Arc::new(Offer::new(listing, &self.config, self.pins.as_deref(), &self.rules, &mut |note| self.note(note)));
         offers.retain(|offer| offer.listing.strong_count() > 0);
         offers.push(offer.clone());
         offer

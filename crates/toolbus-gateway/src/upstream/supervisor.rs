@@ -29,6 +29,7 @@ const SHORTEST_CHECK: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(backend: Arc<Backend>) {
     match &backend.pool {
+        Err(_) if backend.config.is_builtin => {}
         Err(error) => report(&backend, State::Down(one_line(error))),
         Ok(pool) if backend.config.listed != Listed::Always => pool.expire().await,
         Ok(pool) => {

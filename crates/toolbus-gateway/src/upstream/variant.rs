@@ -15,6 +15,8 @@ pub(crate) struct Variant {
     pub weight: usize,
     /// At least one.
     pub replicas: Vec<Replica>,
+    /// Of the replicas. Without any, they are equal.
+    pub weights: Vec<u32>,
 }
 
 /// A number that is random but for its inputs, and the same in every gateway. The choice with the
@@ -26,17 +28,24 @@ pub(super) fn draw(caller: Option<&Principal>, choice: &[&[u8]]) -> u64 {
     digest[..8].iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
+/// Of several choices, each has the highest such score as often as its share of the weights says.
+pub(super) fn weighted(draw: u64, weight: f64) -> f64 {
+    weight / -(((draw >> 12) as f64 + 0.5) / (1u64 << 52) as f64).ln()
+}
+
 impl Variant {
     /// The healthy replicas come first. A caller stays with one unless none holds a session.
     fn ranked(&self, caller: Option<&Principal>) -> Vec<&Replica> {
         let is_stateless = |replica: &&Replica| replica.pool.as_ref().is_ok_and(|pool| pool.main.is_stateless());
         let spreads = self.replicas.iter().filter(|it| it.is_up()).all(|it| is_stateless(&it));
-        let mut ranked: Vec<_> = self.replicas.iter().collect();
-        ranked.sort_by_cached_key(|replica| {
+        let mut ranked: Vec<_> = self.replicas.iter().enumerate().collect();
+        ranked.sort_by_cached_key(|(index, replica)| {
             let luck = if spreads { fastrand::u64(..) } else { draw(caller, &[&replica.config.id.to_be_bytes()]) };
-            Reverse((replica.is_up_for(caller) && !replica.breakers.is_open(caller), luck))
+            // Positive floats are in the order of their bits.
+            let score = weighted(luck, self.weights.get(*index).map_or(1.0, |weight| f64::from(*weight))).to_bits();
+            Reverse((replica.is_up_for(caller) && !replica.breakers.is_open(caller), score))
         });
-        ranked
+        ranked.into_iter().map(|(_, replica)| replica).collect()
     }
 
     /// Tries the replicas in turn, for as long as that cannot repeat a side effect.

@@ -13,6 +13,8 @@ pub(super) const PRIVATE: &str = "it is a private address; if that is meant, all
 #[derive(Clone)]
 pub(super) struct Resolver {
     pub public_only: bool,
+    /// What every name stands for.
+    pub fixed: Option<IpAddr>,
 }
 
 impl tower_service::Service<Name> for Resolver {
@@ -25,9 +27,12 @@ impl tower_service::Service<Name> for Resolver {
     }
 
     fn call(&mut self, name: Name) -> Self::Future {
-        let public_only = self.public_only;
+        let Self { public_only, fixed } = *self;
         Box::pin(async move {
-            let found = Vec::from_iter(tokio::net::lookup_host((name.as_str(), 0)).await?);
+            let found = match fixed {
+                Some(address) => vec![SocketAddr::new(address, 0)],
+                None => Vec::from_iter(tokio::net::lookup_host((name.as_str(), 0)).await?),
+            };
             match public_only && !found.iter().all(|address| is_public(address.ip())) {
                 true => Err(io::Error::other(PRIVATE)),
                 false => Ok(found.into_iter()),

@@ -38,7 +38,8 @@ pub(super) fn connector(target: &Uri, options: &Options) -> Result<(Connector, O
     {
         return Err(Error::new(ErrorKind::Unauthorized, format!("will not connect to {host}: {PRIVATE}")));
     }
-    let mut tcp = HttpConnector::new_with_resolver(Resolver { public_only: options.public_only && proxy.is_none() });
+    let (public_only, fixed) = (options.public_only && proxy.is_none(), options.address.filter(|_| proxy.is_none()));
+    let mut tcp = HttpConnector::new_with_resolver(Resolver { public_only, fixed });
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(Duration::from_secs(10)));

@@ -47,6 +47,7 @@ struct Options {
     proxy: Proxy,
     only_sse: bool,
     public_only: bool,
+    address: Option<std::net::IpAddr>,
 }
 
 #[derive(Clone, Default)]
@@ -66,6 +67,17 @@ impl Http {
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
         change(&mut self.options);
         Self { agent: Arc::default(), ..self }
+    }
+
+    /// The same settings for the server at another URL. Its [`Http::auth`] stays behind.
+    pub fn url(self, url: &str) -> Self {
+        Self { authorizer: None, ..self.with(|options| options.url = url.into()) }
+    }
+
+    /// Connects to this address in place of those of the URL's name, which `Host` and TLS still use.
+    /// Behind a proxy it has no effect.
+    pub fn address(self, address: std::net::IpAddr) -> Self {
+        self.with(|options| options.address = Some(address))
     }
 
     /// Sends a header with every request.
@@ -109,13 +121,14 @@ impl Http {
         self.agent().map(drop)
     }
 
-    /// Sends a request that is not MCP, for the SDK's own use of HTTP. The response has at most 1 MiB.
-    #[doc(hidden)]
+    /// Sends a request that is not MCP to the URL, with these settings but without [`Http::auth`]. The
+    /// response's body may have `limit` bytes.
     pub async fn fetch(
         &self,
         method: http::Method,
         headers: &http::HeaderMap,
         body: Bytes,
+        limit: usize,
     ) -> Result<http::Response<Bytes>> {
         let agent = self.agent()?;
         let replace = |own: &mut http::HeaderMap| {
@@ -124,7 +137,11 @@ impl Http {
             Ok(())
         };
         let (head, body) = agent.send(None, method, &agent.uri, &replace, body).await?.into_parts();
-        Ok(http::Response::from_parts(head, crate::body::read(body, 1 << 20).await.unwrap_or_default()))
+        match crate::body::read(body, limit).await {
+            Ok(body) => Ok(http::Response::from_parts(head, body)),
+            Err(crate::body::Unread::Broken(why)) => Err(agent.broken(&why)),
+            Err(crate::body::Unread::TooLarge) => Err(agent.broken(&format!("it is over {limit} bytes"))),
+        }
     }
 
     fn agent(&self) -> Result<Arc<Agent>> {

@@ -93,7 +93,7 @@ impl HttpClient for Poster {
         let http = self.ca.iter().cloned().fold(Http::new(&head.uri.to_string()), Http::extra_ca);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(runtime.block_on(async {
-            tokio::time::timeout(self.timeout, http.fetch(head.method, &head.headers, body)).await
+            tokio::time::timeout(self.timeout, http.fetch(head.method, &head.headers, body, 1 << 20)).await
         })??)
     }
 }

@@ -77,6 +77,11 @@ pub struct Entry {
 }
 
 impl List {
+    /// The list that a server would give with these items, whose schemas are enforced.
+    pub fn new(method: &Method, items: Vec<Json>) -> Arc<Self> {
+        Self::build(method, items, Arc::default(), true).0
+    }
+
     /// The items.
     pub fn entries(&self) -> &[Arc<Entry>] {
         &self.entries

@@ -1,0 +1,77 @@
+//! A person in front of a call: its caller, who confirms it, or a second one, who approves it.
+
+mod admin;
+mod ledger;
+mod shown;
+mod wait;
+
+use serde_json::json;
+use toolbus::toolkit::Sealer;
+use toolbus::types::{ElicitAction, ElicitMode, ElicitParams, ElicitResult, InputRequest, InputRequired};
+use toolbus::{Error, ErrorKind, Json, Method, Payload, Request};
+
+pub(crate) use self::admin::{AdminConfig, Approver, serve};
+pub(crate) use self::ledger::Ledger;
+pub(crate) use self::wait::{Granted, Wish};
+use crate::catalog::Item;
+use crate::policy::{Demands, Refusal};
+use crate::rounds::{Place, Round};
+use crate::shared::Shared;
+use crate::trail::Failure;
+
+const KEY: &str = "confirm";
+
+fn question(message: String) -> Result<InputRequest, Error> {
+    let schema = json!({ "type": "object", "properties": { KEY: { "type": "boolean", "title": "Confirm" } }, "required": [KEY] });
+    let params = ElicitParams::new(message).mode(ElicitMode::Form).requested_schema(schema);
+    Ok(InputRequest::new(Method::Elicit).params(Json::encode(&params)?))
+}
+
+/// Refuses a call that nobody could agree to, before anything waits for that.
+pub(crate) fn check_caller(demands: &Demands, request: &Request) -> Result<(), Failure> {
+    if demands.is_empty() {
+        return Ok(());
+    }
+    shown::arguments(request)?;
+    let needed = question(String::new())?.needs().unwrap_or_default();
+    if demands.confirm && !request.context.capabilities().covers(&needed) {
+        let message = "the gateway's policy has the user confirm this call, and this client cannot ask them; use one with elicitation";
+        return Err(Refusal::new("it needs a confirmation, and the client cannot be asked", Error::msg(message)).into());
+    }
+    Ok(())
+}
+
+/// The question for the caller, unless this round brings their yes or none is needed.
+pub(crate) fn confirm(
+    shared: &Shared,
+    demands: &Demands,
+    item: &Item,
+    round: &Round,
+) -> Result<Option<Payload>, Failure> {
+    match round.stay().map(|stay| &stay.place) {
+        None | Some(Place::Confirmation) if !demands.confirm => return Ok(None),
+        None => {}
+        Some(Place::Confirmation) => {
+            let answers = round.asked.params.fields.get("inputResponses").and_then(|all| all.to_object().ok());
+            if let Some(answer) = answers.as_ref().and_then(|all| all.get(KEY)) {
+                let is_ticked = |answer: ElicitResult| {
+                    answer.action == ElicitAction::Accept
+                        && answer.content.is_some_and(|fields| fields.get(KEY) == Some(&json!(true)))
+                };
+                let declined = Error::new(ErrorKind::Declined, "the user did not confirm this call, so it has not run");
+                return match answer.decode().is_ok_and(is_ticked) {
+                    true => Ok(None),
+                    false => Err(Refusal::new("the caller did not confirm it", declined).into()),
+                };
+            }
+        }
+        Some(_) => return Err(Refusal::plain(Sealer::stale("is from before a rule that now applies")).into()),
+    }
+    let why = String::from_iter(demands.messages.iter().map(|message| format!("{message}\n\n")));
+    let text = format!("{why}Run {} with these arguments?\n\n{}", item.exposed, shown::arguments(&round.asked)?);
+    let asked =
+        InputRequired::new().input_requests(std::collections::BTreeMap::from([(KEY.to_owned(), question(text)?)]));
+    let mut result = asked.try_into().map_err(Error::from)?;
+    round.close(shared, &mut result, Place::Confirmation)?;
+    Ok(Some(result))
+}

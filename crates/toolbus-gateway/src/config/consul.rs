@@ -1,0 +1,49 @@
+//! `[consul]`.
+
+use toolbus::transport::Http;
+
+use super::backend::{self, Purpose};
+use super::reader::{Field, Table};
+use super::{keys, upstream};
+use crate::composite::COMPOSITES;
+use crate::policy::Glob;
+use crate::registry::ConsulConfig;
+
+/// `declared` are the names of the config's own upstreams.
+pub(super) fn read(table: &Table<'_>, declared: &[&str]) -> Option<ConsulConfig> {
+    let names = if table.has("services") { table.each("services", Field::text) } else { vec!["*".into()] };
+    table.own.around.discoverable.replace(names.iter().map(|name| Glob::new(name)).collect());
+    let tag = table.read("tag", Field::text).unwrap_or("mcp".into());
+    let url = table.need("url", |field| {
+        let is_web = |url: &url::Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
+        field.parsed("the URL of Consul's HTTP API, such as \"http://127.0.0.1:8500\"", |text| {
+            text.parse().ok().filter(is_web)
+        })
+    })?;
+    let mut http = Http::new(url.as_str());
+    let checked = |http: Http, field: &Field<'_>| {
+        http.check().map(|()| http).map_err(|error| field.fault(&format!("cannot be used: {error}")))
+    };
+    http = table
+        .read("token", |token| checked(http.clone().header("x-consul-token", &token.secret()?), token))
+        .unwrap_or(http);
+    http = table.read("ca", |ca| checked(http.clone().extra_ca(ca.file()?), ca)).unwrap_or(http);
+
+    let mut nothing = table.own.node.clone();
+    nothing.remove(&keys::names(&[keys::CONSUL]));
+    let settings = table.read("upstream", Field::table).or_else(|| table.with(&nothing).ok())?;
+    // Consul's own URL stands in for those of the instances.
+    let backend = backend::read(Purpose { upstream: "consul", tenant: None }, &settings, &table.get("url")?);
+    Some(ConsulConfig {
+        datacenter: table.read("datacenter", Field::text),
+        services: names.iter().map(|name| Glob::new(name)).collect(),
+        taken: declared.iter().chain(&[COMPOSITES]).map(|name| name.to_string()).collect(),
+        health_interval: settings.read("health_interval", Field::duration),
+        common: upstream::routing(&settings, Vec::new()),
+        named: Vec::new(),
+        url,
+        http,
+        tag,
+        backend,
+    })
+}
