@@ -7,6 +7,7 @@ mod context;
 mod docs;
 mod gateway;
 mod interop;
+mod orchestration;
 mod rules;
 mod schema;
 mod sdk;

@@ -106,7 +106,7 @@ async fn a_request_that_must_stay_public_reaches_no_private_address() {
     let listener = mock(|_| None).await;
     for url in [listener.url.clone(), listener.url.replace("127.0.0.1", "localhost")] {
         let outcome =
-            Http::new(&url).public_only().fetch(http::Method::GET, &HeaderMap::new(), Default::default()).await;
+            Http::new(&url).public_only().fetch(http::Method::GET, &HeaderMap::new(), Default::default(), 1024).await;
         says(outcome.unwrap_err(), &["private address", "allow_private"]);
     }
     assert!(listener.seen("GET").is_empty());

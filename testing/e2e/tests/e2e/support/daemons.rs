@@ -1,4 +1,4 @@
-//! Redis and nginx, on loopback, until they are dropped.
+//! Redis, nginx and Consul, on loopback, until they are dropped.
 
 use std::process::Stdio;
 
@@ -6,7 +6,8 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 
-use super::{eventually, signal, soon};
+use super::raw::Raw;
+use super::{Value, eventually, signal, soon};
 
 /// A port below those that the system hands out, so that it stays free while its server restarts.
 pub fn steady_port() -> u16 {
@@ -98,5 +99,35 @@ impl Nginx {
         let mut command = Command::new("nginx");
         let child = start(command.arg("-p").arg(dir.path()).args(["-c", "nginx.conf", "-e", "error.log"]), port).await;
         Self { url: format!("http://127.0.0.1:{port}/mcp"), _child: child, _dir: dir }
+    }
+}
+
+/// An agent in dev mode.
+pub struct Consul {
+    pub url: String,
+    child: Child,
+}
+
+impl Consul {
+    pub async fn start() -> Self {
+        let (port, mut command) = (steady_port(), Command::new("consul"));
+        command.args(["agent", "-dev", "-bind", "127.0.0.1", "-client", "127.0.0.1", "-node", "test"]);
+        command.args(["-hcl", "disable_update_check = true", "-http-port", &port.to_string()]);
+        command.args(["-server-port", &steady_port().to_string(), "-serf-lan-port", &steady_port().to_string()]);
+        command.args(["-serf-wan-port=-1", "-dns-port=-1", "-grpc-port=-1"]);
+        let consul = Self { url: format!("http://127.0.0.1:{port}"), child: start(&mut command, port).await };
+        let nodes = format!("{}/v1/catalog/nodes", consul.url);
+        eventually(async || Raw::new("GET", &nodes).send().await.text().await.contains("\"test\"")).await;
+        consul
+    }
+
+    pub async fn put(&self, path: &str, body: Value) {
+        let request = Raw::new("PUT", &format!("{}/v1/agent/{path}", self.url));
+        let reply = if body.is_null() { request } else { request.body(body.to_string()) }.send().await;
+        assert_eq!((reply.status, reply.text().await), (200, String::new()));
+    }
+
+    pub async fn kill(&mut self) {
+        self.child.kill().await.unwrap();
     }
 }

@@ -3,6 +3,7 @@
 pub mod daemons;
 pub mod mock;
 pub mod raw;
+pub mod tasks;
 
 use std::process::Stdio;
 use std::time::Duration;

@@ -57,7 +57,7 @@ when = "args.amount >"
         ("toolbus.toml:20:12", "did you mean \"acme\"?"),
         ("toolbus.toml:21:8", "use the effect \"deny\""),
         ("toolbus.toml:22:1", "needs `effect`"),
-        ("toolbus.toml:23:8", "as in `args.amount`"),
+        ("toolbus.toml:23:8", "write `args.amount`"),
         ("toolbus.toml:26:8", "not valid CEL"),
         ("more.toml:1:1", "move this to the main file"),
         ("more.toml:3:1", "also at toolbus.toml:8:1"),
