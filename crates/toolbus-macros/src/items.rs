@@ -12,11 +12,14 @@ pub(crate) fn of_impl(block: &mut ItemImpl) -> Result<TokenStream> {
     for item in &mut block.items {
         let ImplItem::Fn(method) = item else { continue };
         let ours: Vec<_> = method.attrs.extract_if(.., |attribute| Kind::of(attribute).is_some()).collect();
+        // Reading a signature takes our attributes out of it, and each declaration needs them.
+        let written = method.sig.clone();
         for (kind, attribute) in ours.into_iter().filter_map(|attribute| Some((Kind::of(&attribute)?, attribute))) {
             let options = match attribute.meta {
                 Meta::List(list) => list.tokens,
                 _ => TokenStream::new(),
             };
+            method.sig = written.clone();
             let definition = definition::of(kind, options, &method.attrs, &mut method.sig, true);
             steps.push(
                 definition.map_or_else(Error::into_compile_error, |definition| step(kind, &method.attrs, definition)),
