@@ -8,7 +8,7 @@ use toolbus::serde_json::{self, json};
 use toolbus::transport::Http;
 use toolbus::{Error, Json, Object, Result};
 
-use crate::{plain, print};
+use crate::terminal::{print, print_json};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BODY: usize = 32 << 20;
@@ -72,7 +72,7 @@ impl Approvals {
         };
         let answer = self.ask(method, &path, body).await?;
         match answer.get("approvals").map(Json::to_array).transpose()? {
-            _ if self.json => print(Json::from(answer).text()),
+            _ if self.json => print_json(&answer.into()),
             Some(all) if all.is_empty() => print("Nothing waits for your decision."),
             Some(all) => all.iter().try_for_each(|one| show(&one.to_object()?))?,
             None => show(&answer)?,
@@ -89,7 +89,7 @@ impl Approvals {
         let response = tokio::time::timeout(TIMEOUT, http.fetch(method, &headers, body.into(), MAX_BODY)).await??;
         let answer = serde_json::from_slice::<Json>(response.body()).and_then(|answer| answer.to_object()).ok();
         match (answer.as_ref().and_then(|answer| answer.get_str("error")), &answer) {
-            (Some(error), _) => Err(Error::msg(plain(&error))),
+            (Some(error), _) => Err(Error::msg(error)),
             (None, Some(answer)) if response.status().is_success() => Ok(answer.clone()),
             _ => Err(Error::msg(format!(
                 "that is no admin API: it answers {}; set --url to `listen` under [admin]",
@@ -109,7 +109,7 @@ fn show(approval: &Object) -> Result<()> {
         if requester.is_empty() { "an anonymous caller".into() } else { requester } + &tenant.unwrap_or_default();
     print(&format!("{}  {}  {}", text("id"), text("status"), text("tool")));
     print(&format!("  by {}, until {}", requester.replace(char::is_control, " "), text("expires")));
-    list("messages")?.iter().for_each(|message| print(&format!("  {}", plain(message))));
-    print(&format!("  {}", plain(approval.get("arguments").map_or("", Json::text))));
+    list("messages")?.iter().for_each(|message| print(&format!("  {message}")));
+    print(&format!("  {}", approval.get("arguments").map_or("", Json::text)));
     Ok(())
 }

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use toolbus::{Error, Result};
 use toolbus_gateway::Config;
 
-use crate::{counted, print};
+use crate::counted;
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   toolbus check                                 Check toolbus.toml and the files that it includes
   toolbus check --schema > toolbus.schema.json  For completion: put `#:schema ./toolbus.schema.json` on line 1")]
 pub(crate) struct Check {
-    /// A toolbus.toml, or a JSON file with "mcpServers"
+    /// A toolbus.toml, or a client's list of servers
     #[arg(default_value = "toolbus.toml")]
     file: PathBuf,
     /// Print the JSON Schema of toolbus.toml instead

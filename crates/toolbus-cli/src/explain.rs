@@ -6,7 +6,7 @@ use toolbus::types::Map;
 use toolbus::{Error, Json, Principal, Result, serde_json};
 use toolbus_gateway::Config;
 
-use crate::print;
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 1 if the call would be refused. Examples:

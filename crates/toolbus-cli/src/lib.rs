@@ -2,31 +2,43 @@
 
 mod approvals;
 mod check;
+mod client;
 mod explain;
+mod import;
+mod lint;
 mod login;
 mod pin;
 mod serve;
-mod task;
+mod terminal;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use toolbus::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 use toolbus::telemetry::Telemetry;
+use toolbus::{Error, ErrorKind, Result};
 
-/// One MCP endpoint in front of many servers.
+use crate::terminal::print;
+
+/// One MCP endpoint in front of many servers, and a client for any of them.
 #[derive(Parser)]
-#[command(name = "toolbus", version)]
+#[command(
+    name = "toolbus",
+    version,
+    after_help = "Examples:
+  toolbus serve .mcp.json --console               Serve your editor's servers, and watch their calls
+  toolbus list https://example.com/mcp            See what a server offers
+  toolbus call greet name=Ada -- ./hello-server   Start a server, and call a tool"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// What to log: "info" adds three events for each call; "warn,toolbus::stderr=info" is a list
-    /// [default: "info,toolbus::call=off", or "warn" for explain, pin and task]
-    #[arg(long, global = true, env = "TOOLBUS_LOG", value_name = "FILTER")]
+    /// [default: "info,toolbus::call=off" for serve, and else warnings]
+    #[arg(long, global = true, env = "TOOLBUS_LOG", value_name = "FILTER", help_heading = "Log")]
     log: Option<String>,
     /// How to write the log
     #[arg(long, global = true, env = "TOOLBUS_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    #[arg(value_name = "FORMAT", help_heading = "Log")]
     log_format: String,
 }
 
@@ -36,37 +48,76 @@ enum Command {
     Serve(serve::Serve),
     /// Find every fault in a config, without starting anything
     Check(check::Check),
-    /// Say why a call would be allowed or refused
+    /// Print a client's list of servers as a toolbus.toml
+    Import(import::Import),
+    /// Show a server's tools, prompts and resources
+    List(client::List),
+    /// Call a tool
+    Call(client::Call),
+    /// Read a resource
+    Read(client::Read),
+    /// Fill in a prompt
+    Prompt(client::Prompt),
+    /// Get, wait for or cancel a task
+    Task(client::Task),
+    /// Report what about a server will break in real hosts
+    Lint(lint::Lint),
+    /// Sign in to a protected server, and save the token
+    Login(login::Login),
+    /// Say why the gateway would allow or refuse a call
     Explain(explain::Explain),
     /// Record the upstreams' tools in the lock file
     Pin(pin::Pin),
-    /// Sign in to a protected server, and save the token
-    Login(login::Login),
-    /// Get, wait for or cancel a task on a server
-    Task(task::Task),
     /// List, approve or deny the calls that a gateway holds
     Approvals(approvals::Approvals),
+    /// Print the script that completes this command in a shell
+    #[command(after_help = "Examples:
+  toolbus completions bash > ~/.local/share/bash-completion/completions/toolbus
+  toolbus completions fish > ~/.config/fish/completions/toolbus.fish
+  echo 'source <(toolbus completions zsh)' >> ~/.zshrc")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    /// How it reaches a server, if it is a client of one.
+    fn target(&self) -> Option<&client::Target> {
+        match self {
+            Self::List(client::List { target, .. })
+            | Self::Call(client::Call { target, .. })
+            | Self::Read(client::Read { target, .. })
+            | Self::Prompt(client::Prompt { target, .. })
+            | Self::Task(client::Task { target, .. })
+            | Self::Lint(lint::Lint { target, .. }) => Some(target),
+            _ => None,
+        }
+    }
 }
 
 /// Runs the command that the process's arguments name.
 #[doc(hidden)]
 pub fn run() -> ExitCode {
     let Arguments { command, log, log_format } = Arguments::parse();
-    let usual = match command {
-        Command::Explain(_) | Command::Pin(_) | Command::Task(_) => "warn,toolbus::call=off",
-        _ => "info,toolbus::call=off",
+    let (is_json, is_client) = (log_format == "json", command.target().is_some());
+    let telemetry = match (log.as_deref(), &command) {
+        (None, Command::Serve(_)) => Some("info,toolbus::call=off"),
+        (None, _) if is_json => Some("warn"),
+        (filter, _) => filter,
     };
-    let telemetry = Telemetry::new("toolbus").filter(log.as_deref().unwrap_or(usual)).json(log_format == "json");
-    match telemetry.install().and_then(|_flushed_at_the_end| execute(command, log_format == "json")) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            match log_format == "json" && tracing::enabled!(tracing::Level::ERROR) {
-                true => tracing::error!("{error:#}"),
-                false => say(&format!("error: {error:#}\n")),
-            }
-            ExitCode::FAILURE
-        }
+    if telemetry.is_none() && !matches!(command, Command::Lint(_)) {
+        terminal::show_warnings(command.target().is_some_and(|target| target.verbose));
     }
+    let installed = telemetry.map(|filter| Telemetry::new("toolbus").filter(filter).json(is_json).install());
+    let Err(error) = installed.transpose().and_then(|_flushed_at_the_end| execute(command, is_json)) else {
+        return ExitCode::SUCCESS;
+    };
+    match is_json && tracing::enabled!(tracing::Level::ERROR) {
+        true => tracing::error!("{error:#}"),
+        false => terminal::complain(&format!("{error:#}")),
+    }
+    if is_client { client::exit_code(&error).into() } else { ExitCode::FAILURE }
 }
 
 fn execute(command: Command, is_log_json: bool) -> Result<()> {
@@ -76,36 +127,38 @@ fn execute(command: Command, is_log_json: bool) -> Result<()> {
     };
     let runtime = runtime.enable_all().build()?;
     let outcome = match command {
+        Command::Serve(serve) => runtime.block_on(serve.run(is_log_json)),
         Command::Check(check) => check.run(),
+        Command::Import(import) => import.run(),
+        Command::List(list) => runtime.block_on(list.run()),
+        Command::Call(call) => runtime.block_on(call.run()),
+        Command::Read(read) => runtime.block_on(read.run()),
+        Command::Prompt(prompt) => runtime.block_on(prompt.run()),
+        Command::Task(task) => runtime.block_on(task.run()),
+        Command::Lint(lint) => runtime.block_on(lint.run()),
+        Command::Login(login) => runtime.block_on(login.run()),
         Command::Explain(explain) => runtime.block_on(explain.run()),
         Command::Pin(pin) => runtime.block_on(pin.run()),
-        Command::Login(login) => runtime.block_on(login.run()),
-        Command::Task(task) => runtime.block_on(task.run()),
         Command::Approvals(approvals) => runtime.block_on(approvals.run()),
-        Command::Serve(serve) => runtime.block_on(serve.run(is_log_json)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "toolbus", &mut script);
+            print(&String::from_utf8_lossy(&script));
+            Ok(())
+        }
     };
-    // A name lookup or a write that hangs must not hold up the exit.
+    // A name lookup, a write or a question at the terminal that hangs must not hold up the exit.
     runtime.shutdown_timeout(std::time::Duration::from_millis(100));
-    outcome
+    outcome.and(terminal::check_output())
 }
 
-/// Writes to standard error, which may be closed. Standard output can be the protocol's.
-fn say(text: &str) {
-    let _ = std::io::stderr().write_all(text.as_bytes());
-}
-
-/// Writes a line of a command's answer to standard output, which may be a closed pipe.
-fn print(line: &str) {
-    let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-/// A server's text must not steer the terminal.
-fn plain(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), " ")
+/// The command line is at fault.
+fn misuse(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidParams, message)
 }
 
 fn read_file(path: &std::path::Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|error| toolbus::Error::from(error).context(format!("cannot read {}", path.display())))
+    std::fs::read(path).map_err(|error| misuse(format!("cannot read {} ({error}); check the path", path.display())))
 }
 
 fn counted(count: usize, noun: &str) -> String {

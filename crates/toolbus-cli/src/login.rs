@@ -7,7 +7,7 @@ use toolbus::client::Client;
 use toolbus::transport::Http;
 use toolbus::{Error, ErrorKind, Result};
 
-use crate::say;
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use toolbus::{Error, Result};
 use toolbus_gateway::Config;
 
-use crate::{counted, print};
+use crate::counted;
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

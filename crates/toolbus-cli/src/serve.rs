@@ -7,14 +7,15 @@ use toolbus::serde_json::{Value, json};
 use toolbus::server::termination;
 use toolbus_gateway::{Config, Gateway};
 
-use crate::say;
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   toolbus serve                      Serve toolbus.toml at http://127.0.0.1:8080/mcp
+  toolbus serve .mcp.json --console  Serve an editor's servers, and watch their calls in a browser
   toolbus serve .mcp.json --stdio    Serve a client's own list of servers to that client")]
 pub(crate) struct Serve {
-    /// A toolbus.toml, or a JSON file with "mcpServers"
+    /// A toolbus.toml, or a client's list of servers
     #[arg(default_value = "toolbus.toml")]
     file: PathBuf,
     /// The address and port to listen on [default: the file's `listen`, or 127.0.0.1:8080]
@@ -23,6 +24,9 @@ pub(crate) struct Serve {
     /// Serve one client on standard input and output, in place of HTTP
     #[arg(long, conflicts_with = "listen")]
     stdio: bool,
+    /// Serve the console too, and print a link that lets one browser in [default ADDR: `admin.listen`, or 127.0.0.1:8081]
+    #[arg(long, value_name = "ADDR", require_equals = true)]
+    console: Option<Option<String>>,
 }
 
 impl Serve {
@@ -35,10 +39,11 @@ impl Serve {
         let (needs_key, mut gateway) = (config.has_tenants(), Gateway::start(config).await?);
         let serving = async {
             gateway.watch()?;
-            if let Some(url) = gateway.serve_admin().await? {
-                tracing::info!("the admin API is at {url}");
-            }
-            self.serve(&gateway, signal, needs_key, is_log_json).await
+            let console = match &self.console {
+                Some(address) => Some(gateway.serve_console(address.as_deref()).await?),
+                None => gateway.serve_admin().await?,
+            };
+            self.serve(&gateway, signal, console, needs_key, is_log_json).await
         };
         let outcome = serving.await;
         gateway.stop().await;
@@ -49,6 +54,7 @@ impl Serve {
         &self,
         gateway: &Gateway,
         signal: impl Future<Output = ()>,
+        console: Option<String>,
         needs_key: bool,
         is_log_json: bool,
     ) -> Result<()> {
@@ -64,10 +70,12 @@ impl Serve {
             entry["headers"] = json!({ "Authorization": "Bearer YOUR_KEY" });
         }
         let serving = format!("toolbus {} is serving on {place}", env!("CARGO_PKG_VERSION"));
+        let console = console.map(|url| format!("The console is at {url}"));
         if is_log_json {
-            tracing::info!("{serving}")
+            [serving].iter().chain(&console).for_each(|line| tracing::info!("{line}"));
         } else {
-            say(&format!("{serving}\n"))
+            let hint = "Add --console to watch its calls in a browser.";
+            say(&format!("{serving}\n{}\n", console.as_deref().unwrap_or(hint)));
         }
         let serving = async {
             match listener {

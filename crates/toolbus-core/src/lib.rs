@@ -54,5 +54,5 @@ pub use schema::Contract;
 pub use seal::{Binding, Sealer};
 pub use shutdown::{Shutdown, termination};
 pub use sink::Sink;
-pub use tasks::Tasks;
+pub use tasks::{TaskSummary, Tasks};
 pub use uri_template::UriTemplate;

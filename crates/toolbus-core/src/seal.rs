@@ -112,9 +112,11 @@ impl Sealer {
 
     /// The binding that a request and its retries share.
     pub fn binding(request: &Request) -> Binding {
-        // A client may order and space the arguments differently on the retry.
+        // A client may order and space the arguments differently on the retry, unless only their text
+        // tells two numbers apart.
         let arguments = request.arguments().map_or(json!({}), |raw| {
-            let mut value = raw.decode().unwrap_or_else(|_| Value::from(raw.text()));
+            let decoded = raw.decode().ok().filter(|_| !raw.has_long_numbers());
+            let mut value = decoded.unwrap_or_else(|| Value::from(raw.text()));
             value.sort_all_objects();
             value
         });
@@ -196,6 +198,13 @@ mod tests {
         assert!(sealer.open(&binding("ann", "buy", r#"{"a":1,"b":2}"#), &token).is_err());
         assert!(sealer.open(&binding("ann", "pay", r#"{"a":9,"b":2}"#), &token).is_err());
         assert!(Sealer::random().open(&binding("ann", "pay", r#"{"a":1,"b":2}"#), &token).is_err());
+    }
+
+    #[test]
+    fn numbers_that_round_to_the_same_float_are_told_apart() {
+        let of = |number| binding("ann", "pay", &format!("{{\"account\":{number}}}")).0;
+        assert_ne!(of("123456789012345678901"), of("123456789012345679999"));
+        assert_ne!(of("1.00000000000000000001"), of("1.00000000000000000002"));
     }
 
     #[test]

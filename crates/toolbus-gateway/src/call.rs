@@ -29,6 +29,8 @@ struct Via<'a> {
     is_argument: bool,
     /// It has been held, and is checked again since the config may have changed meanwhile.
     approval: Option<Granted>,
+    /// Whether its caller had confirmed it by then.
+    is_confirmed: bool,
 }
 
 /// Counts a request toward the limits of its caller, and of the tool if it is to be sent there.
@@ -83,7 +85,7 @@ pub(crate) async fn named(
         trail.note_request(&request);
     }
     let round = Round::open(shared.sealer(), &mut request);
-    checked(shared, caller, request, round, Via { step, is_argument: helper.is_some(), approval: None }, trail).await
+    checked(shared, caller, request, round, Via { step, is_argument: helper.is_some(), ..Via::default() }, trail).await
 }
 
 async fn checked(
@@ -108,7 +110,8 @@ async fn checked(
         }
         admit(&mut caller.judge(), found, &mut request)
     });
-    if round.as_ref().is_ok_and(|round| round.is_cleared) || (is_task && request.context.journal().is_some()) {
+    let was_cleared = via.step.map_or(is_task && request.context.journal().is_some(), StepCall::was_cleared);
+    if was_cleared || round.as_ref().is_ok_and(|round| round.is_cleared) {
         verdict = verdict.map(|_| Demands::default());
     }
     // A refused call costs its own caller, and takes nothing from a tool's limits, which others may share.
@@ -122,7 +125,7 @@ async fn checked(
         false if is_task || via.approval.is_some() => Due::Concurrency,
         false => due(shared, round.as_ref().ok()),
     };
-    let permit = count(shared, &caller, admitted, due).await?;
+    let mut permit = count(shared, &caller, admitted, due).await?;
     let (found, demands, mut round) = match found {
         Ok(found) => (found, verdict?, round?),
         Err(missing) => return Err(Box::pin(refuse(&caller, kind, &request, missing, &via)).await),
@@ -140,7 +143,7 @@ async fn checked(
         round.spend(shared).await?;
     }
     if !demands.is_empty() {
-        if via.approval.is_none()
+        if !via.is_confirmed
             && let Some(question) = approval::confirm(shared, &demands, &found.item, &round)?
         {
             return Ok(question);
@@ -161,8 +164,12 @@ async fn checked(
     if round.stay().is_some_and(|stay| matches!(stay.place, Place::Confirmation)) {
         request.params.fields.remove("inputResponses");
     }
+    round.is_cleared |= via.step.is_some_and(StepCall::was_cleared);
+    if found.item.composite().is_some() {
+        permit.leave_to_steps();
+    }
     if let Some(step) = via.step {
-        Box::pin(step.begin(request.idempotent)).await?;
+        Box::pin(step.begin(request.idempotent, round.is_cleared)).await?;
     }
     send(shared, found, request, &round, is_ours || is_task, trail).await
 }
@@ -177,10 +184,14 @@ async fn hold(
     trail: &mut Trail<'_>,
 ) -> Outcome {
     let (request, wish) = (round.asked.clone(), approval::Wish::new(found, demands, &round.asked)?);
-    let waiting = wish.granted(shared, &request.context, trail);
-    let granted = if via.step.is_some() { waiting.await } else { request.context.while_idle(waiting).await? }?;
+    let waiting = wish.granted(shared, &request.context, via.step.is_some(), trail);
+    let granted = match via.step {
+        Some(step) => step.while_held(waiting).await,
+        None => request.context.while_idle(waiting).await?,
+    }?;
     let caller = shared.caller(request.context.principal());
-    checked(shared, caller, request, Ok(round), Via { approval: Some(granted), ..via }, trail).await
+    let via = Via { approval: Some(granted), is_confirmed: via.is_confirmed || demands.confirm, ..via };
+    checked(shared, caller, request, Ok(round), via, trail).await
 }
 
 /// `is_patient` gives the call a task's lifetime, and keeps its upstream from making a task of it.
@@ -202,7 +213,9 @@ async fn send(
         _ => request.context.hide_extension(TASKS),
     }
     let (mut result, route) = match item.composite() {
-        Some(composite) => (Box::pin(composite::run(shared, composite, request, round)).await?, None),
+        Some(composite) => {
+            (Box::pin(composite::run(shared, composite, &item.entry.contract, request, round)).await?, None)
+        }
         None if is_patient => {
             let sink = request.context.sink().clone();
             let sending = async { Ok(forward(shared, &upstream, request, Some(round), trail).await) };
@@ -211,7 +224,7 @@ async fn send(
         None => forward(shared, &upstream, request, Some(round), trail).await?,
     };
     match route {
-        Some(route) => Box::pin(tasks::seal(shared, &mut result, route, &item.entry.id, context)).await?,
+        Some(route) => Box::pin(tasks::seal(shared, &mut result, route, &item, context)).await?,
         None => finish(shared, &upstream, Some(&item), context.principal(), &mut result).await?,
     }
     Ok(result)

@@ -24,6 +24,8 @@ pub(crate) struct Caller {
     pub generation: Arc<Generation>,
     principal: Option<Principal>,
     tenant: Option<usize>,
+    /// Whether no toolset limits them.
+    is_unbounded: bool,
 }
 
 /// An item that a caller sees, and the upstream that serves it to them.
@@ -50,7 +52,12 @@ impl Caller {
     pub fn new(generation: Arc<Generation>, principal: Option<&Principal>) -> Self {
         let tenants = generation.config.tenants.as_ref();
         let tenant = tenants.zip(principal.and_then(Principal::tenant)).and_then(|(all, name)| all.position(name));
-        Self { generation, principal: principal.cloned(), tenant }
+        Self { is_unbounded: tenants.is_none(), generation, principal: principal.cloned(), tenant }
+    }
+
+    /// For an operator's look at the whole catalog.
+    pub fn granted_everything(self) -> Self {
+        Self { is_unbounded: true, ..self }
     }
 
     pub fn principal(&self) -> Option<&Principal> {
@@ -62,11 +69,7 @@ impl Caller {
     }
 
     pub fn searches(&self) -> bool {
-        self.tenant().map_or(self.generation.config.search && self.is_unbounded(), |tenant| tenant.search)
-    }
-
-    fn is_unbounded(&self) -> bool {
-        self.generation.config.tenants.is_none()
+        self.tenant().map_or(self.generation.config.search && self.is_unbounded, |tenant| tenant.search)
     }
 
     pub fn judge(&self) -> Judge<'_> {
@@ -81,13 +84,13 @@ impl Caller {
 
     /// Whether anything of this kind and upstream may be theirs. If not, it is never contacted for them.
     pub fn reaches(&self, kind: Kind, upstream: &Upstream) -> bool {
-        let is_granted = self.tenant().map_or(self.is_unbounded(), |tenant| tenant.reaches(kind, upstream.name()));
+        let is_granted = self.tenant().map_or(self.is_unbounded, |tenant| tenant.reaches(kind, upstream.name()));
         is_granted && upstream.config.access.shows(self.principal())
     }
 
     /// Whether a toolset covers the item that the upstream knows as `id`.
     pub fn is_granted(&self, kind: Kind, upstream: &Upstream, id: &str) -> bool {
-        self.tenant().map_or(self.is_unbounded(), |tenant| tenant.grant(kind, upstream.name(), id).is_some())
+        self.tenant().map_or(self.is_unbounded, |tenant| tenant.grant(kind, upstream.name(), id).is_some())
     }
 
     /// Why a tool that is granted is still not for this principal.
@@ -218,7 +221,7 @@ impl Caller {
 
     fn why_unreached(&self, kind: Kind, upstream: &Upstream) -> String {
         match self.tenant() {
-            None if !self.is_unbounded() => "the caller is in no tenant".into(),
+            None if !self.is_unbounded => "the caller is in no tenant".into(),
             Some(tenant) if !tenant.reaches(kind, upstream.name()) => {
                 format!("no toolset of the tenant grants {} of {upstream}", kind.plural())
             }
@@ -263,7 +266,7 @@ impl Caller {
         let rates = Vec::from_iter(rates);
         let toolsets = tenant.map(|tenant| Vec::from_iter(tenant.toolsets.iter().map(|toolset| &toolset.name)));
         let sources = Vec::from_iter(offers.iter().map(|(_, offer)| offer.id));
-        self.generation.views.get_or_make(digest((kind, sources, toolsets, &shown, &rates)), || {
+        self.generation.views.get_or_make(digest((kind, sources, toolsets, self.is_unbounded, &shown, &rates)), || {
             let items = granted().enumerate().filter(|(place, _)| !is_personal || shown[*place]);
             let servers = offers.iter().filter(|(_, offer)| offer.serves_resources).map(|(index, _)| *index).collect();
             View::new(kind, items.map(|(_, (index, item))| (index, item.clone())).collect(), servers, rates, upstreams)

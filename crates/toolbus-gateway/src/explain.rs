@@ -1,6 +1,6 @@
 //! `toolbus explain`: the checks of a call, with their reasons and without the call.
 
-use toolbus::{Error, Json, Method, Object, Principal, Request, Result, Snapshot};
+use toolbus::{Json, Method, Object, Principal, Request, Result, Snapshot};
 
 use crate::caller::Caller;
 use crate::catalog::Kind;
@@ -30,21 +30,15 @@ pub async fn explain(
 ) -> Result<Explanation> {
     if let Some(tenants) = &config.tenants {
         principal = principal.map(|principal| tenants.place(principal));
-        // Without claims it is the holder of a key, and all of a tenant's keys have the same scopes.
-        principal = principal.map(|caller| {
-            let key = tenants.keys.values().find(|key| key.tenant() == caller.tenant() && caller.claims().is_empty());
-            caller.with_scopes(key.into_iter().flat_map(Principal::scopes))
-        });
-        let named = principal.as_ref().and_then(Principal::tenant).filter(|name| tenants.position(name).is_none());
-        if let Some(name) = named {
-            let known = tenants.all.iter().map(|tenant| &*tenant.name);
-            return Err(Error::unknown_name("tenant", name, known));
+        if let Some(caller) = &mut principal
+            && let Some(holder) = caller.tenant().map(|tenant| tenants.visitor("", tenant)).transpose()?
+            // Without claims it is the holder of a key.
+            && caller.claims().is_empty()
+        {
+            *caller = caller.clone().with_scopes(holder.scopes());
         }
     }
-    // A composite's annotations come from its steps' upstreams.
-    if !config.upstreams.iter().any(|upstream| upstream.is_builtin() && upstream.may_have(tool)) {
-        config.upstreams.retain(|upstream| upstream.may_have(tool));
-    }
+    config.narrow_to(tool);
     let gateway = Gateway::start_quietly(config).await?;
     let (caller, mut steps) = (gateway.shared.caller(principal.as_ref()), Vec::new());
     let snapshot = principal.into_iter().fold(Snapshot::default(), Snapshot::with_principal);

@@ -1,12 +1,14 @@
 //! Starting, serving and stopping.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
 use toolbus::server::{Endpoint, HttpServer, Listener};
 use toolbus::{Error, ErrorKind, Result};
 
+use crate::admin::{self, Desk, Pass, USUAL_ADDRESS};
 use crate::catalog::discovery;
 use crate::config::StoreConfig;
 use crate::door::Door;
@@ -14,7 +16,7 @@ use crate::reload::Reloader;
 use crate::router::Router;
 use crate::shared::Shared;
 use crate::upstream::Status;
-use crate::{Config, approval, registry};
+use crate::{Config, registry};
 
 /// A running gateway.
 pub struct Gateway {
@@ -105,21 +107,35 @@ impl Gateway {
         Ok(self.reloader.tls.clone().into_iter().fold(listener, Listener::tls))
     }
 
-    /// Serves the admin API in the background if the config has `[admin]`, and returns its URL.
+    /// Serves the console and the admin API in the background if the config has `[admin]`, and returns their URL.
     pub async fn serve_admin(&mut self) -> Result<Option<String>> {
-        let Some(address) = self.shared.generation.load().config.admin.as_ref().map(|admin| admin.listen.clone())
-        else {
-            return Ok(None);
-        };
-        let socket = tokio::net::TcpListener::bind(&address).await.map_err(|error| {
-            let message = format!(
-                "the admin API cannot listen on {address:?} ({error}); choose another `listen` under `[admin]`"
-            );
-            Error::new(ErrorKind::Setup, message)
+        let Some(address) = self.admin_address() else { return Ok(None) };
+        self.listen_for_admins(&address, Pass::None).await.map(Some)
+    }
+
+    /// [`Gateway::serve_admin`] for any config. It returns a link that lets one browser in as an operator.
+    /// Without an `address` here or in the config, it takes port 8081 of loopback, or else any free one.
+    pub async fn serve_console(&mut self, address: Option<&str>) -> Result<String> {
+        let ((secret, pass), given) = (Pass::draw(Pass::Link)?, address.map(String::from).or(self.admin_address()));
+        let is_free = || std::net::TcpListener::bind(USUAL_ADDRESS).is_ok();
+        let address = given.unwrap_or_else(|| if is_free() { USUAL_ADDRESS } else { "127.0.0.1:0" }.into());
+        self.shared.activity.is_asked_for.store(true, Ordering::Relaxed);
+        Ok(format!("{}/#enter/{secret}", self.listen_for_admins(&address, pass).await?))
+    }
+
+    fn admin_address(&self) -> Option<String> {
+        self.shared.generation.load().config.admin.as_ref().map(|admin| admin.listen.clone())
+    }
+
+    async fn listen_for_admins(&mut self, address: &str, pass: Pass) -> Result<String> {
+        let socket = tokio::net::TcpListener::bind(address).await.map_err(|error| {
+            let advice = "choose another `listen` under `[admin]`, or `--console=ADDR`";
+            Error::new(ErrorKind::Setup, format!("the admin API cannot listen on {address:?} ({error}); {advice}"))
         })?;
         let url = format!("http://{}", socket.local_addr()?);
-        self.tasks.spawn(approval::serve(self.shared.clone(), socket));
-        Ok(Some(url))
+        let desk = Desk { shared: self.shared.clone(), endpoint: self.endpoint.clone(), pass: pass.into() };
+        self.tasks.spawn(admin::serve(desk, socket));
+        Ok(url)
     }
 
     /// Waits until each upstream is up or down, or `startup_wait` has passed.

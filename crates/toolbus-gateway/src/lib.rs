@@ -10,6 +10,7 @@
 //! # outcome }
 //! ```
 
+mod admin;
 mod approval;
 mod audit;
 mod call;
@@ -17,11 +18,13 @@ mod caller;
 mod catalog;
 mod composite;
 mod config;
+mod console;
 mod door;
 mod explain;
 mod gateway;
 mod generation;
 mod links;
+mod local;
 mod metrics;
 mod pins;
 mod policy;

@@ -46,6 +46,10 @@ pub(crate) struct Metrics {
     pub audit_dropped: Counter,
 }
 
+pub(crate) fn is_failure(outcome: &str) -> bool {
+    !matches!(outcome, "ok" | "input_required" | "task")
+}
+
 impl Metrics {
     pub fn new() -> Self {
         let durations = Family::new_with_constructor((|| Histogram::new(BUCKETS)) as fn() -> _);
@@ -64,7 +68,7 @@ impl Metrics {
         }
         self.calls.get_or_create(&labels).inc();
         self.durations.get_or_create(&labels).observe(took.as_secs_f64());
-        if !matches!(outcome, "ok" | "input_required" | "task") {
+        if is_failure(outcome) {
             self.errors.get_or_create(&ErrorLabels { call: labels, kind: outcome }).inc();
         }
     }

@@ -10,7 +10,7 @@ use toolbus::server::Tls;
 use toolbus::{Error, ErrorKind, Result};
 
 use crate::Config;
-use crate::audit::Audit;
+use crate::audit::{self, Audit};
 use crate::generation::Generation;
 use crate::shared::Shared;
 
@@ -70,6 +70,7 @@ impl Reloader {
     pub fn reload(&self, config: Result<Config>) -> Result<()> {
         let outcome = config.and_then(|config| self.swap(config));
         self.shared.metrics.note_reload(outcome.is_ok());
+        *self.shared.last_reload.lock() = Some((audit::now(), outcome.as_ref().err().map(Error::to_string)));
         match &outcome {
             Ok(()) => tracing::info!("the config is reloaded"),
             Err(error) => error.to_string().lines().for_each(|fault| tracing::error!("the old config stays: {fault}")),

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use toolbus::server::Shutdown;
 use toolbus::toolkit::{Replicas, Sealer, Service, Tasks};
@@ -15,6 +16,7 @@ use crate::approval::Ledger;
 use crate::audit::Audit;
 use crate::caller::Caller;
 use crate::catalog::discovery;
+use crate::console::{Activity, RemoteTasks};
 use crate::generation::Generation;
 use crate::links::Links;
 use crate::metrics::Metrics;
@@ -39,6 +41,10 @@ pub(crate) struct Shared {
     pub tasks: Tasks,
     pub approvals: Ledger,
     pub found: Findings,
+    pub activity: Activity,
+    pub remote_tasks: RemoteTasks,
+    /// Its time, and why it was refused.
+    pub last_reload: Mutex<Option<(String, Option<String>)>>,
     /// The endpoint's.
     pub shutdown: OnceLock<Shutdown>,
     /// How other replicas reach this one's servers.
@@ -55,7 +61,7 @@ impl Shared {
         let (fleet, metrics) = (Fleet::new(config.limits.clone()), Metrics::new());
         let audit = config.audit.as_ref().map(|audit| Audit::open(audit, metrics.audit_dropped.clone())).transpose()?;
         let generation = ArcSwap::from_pointee(Generation::new(config.into(), &found.borrow(), audit, &fleet, None));
-        let (reloaded, meters, was_ready) = Default::default();
+        let (reloaded, meters, was_ready, activity, remote_tasks, last_reload) = Default::default();
         Ok(Arc::new_cyclic(|own| {
             let service = tasks.replicas().serve(Arc::new(Arrivals(own.clone())));
             Self {
@@ -68,6 +74,9 @@ impl Shared {
                 tasks,
                 approvals,
                 found,
+                activity,
+                remote_tasks,
+                last_reload,
                 shutdown: OnceLock::new(),
                 service,
                 was_ready,

@@ -12,7 +12,7 @@ use toolbus::{Context, Error, Json, Method, Object, Payload, Request, Result};
 
 use crate::call::finish;
 use crate::caller::{Caller, Patience};
-use crate::catalog::Kind;
+use crate::catalog::{Item, Kind};
 use crate::policy::{Refusal, check_params};
 use crate::route::Route;
 use crate::shared::Shared;
@@ -39,13 +39,16 @@ pub(crate) async fn seal(
     shared: &Shared,
     created: &mut Payload,
     route: Route,
-    tool: &str,
+    item: &Item,
     context: &Context,
 ) -> Result<()> {
     let task = created.fields.get_str("taskId").unwrap_or_default().into();
-    let ticket = serde_json::to_vec(&Ticket { route, tool: tool.into(), task })?;
+    let ticket = serde_json::to_vec(&Ticket { route, tool: item.entry.id.clone(), task })?;
     let id = shared.sealer().seal(&binding(context), ID_LIFETIME, &ticket);
     created.fields.set("taskId", id.as_str());
+    if shared.activity.is_on(&shared.generation.load().config) {
+        shared.remote_tasks.add(&id, &item.exposed, context);
+    }
     // The task exists by now, so its caller must get the id either way.
     if context.demands_task()
         && let Err(error) = shared.tasks.enlist(&id, context).await

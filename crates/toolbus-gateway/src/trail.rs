@@ -1,14 +1,16 @@
-//! What one request leaves in the metrics and the audit log.
+//! What one request leaves in the metrics, the audit log and the console.
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
 use toolbus::toolkit::outcome_name;
+use toolbus::types::CallToolResult;
 use toolbus::{Error, Method, Payload, Principal, Request, Result};
 
 use crate::audit::{Audit, Record};
 use crate::caller::Caller;
-use crate::metrics::{Labels, Metrics};
+use crate::console::Watched;
+use crate::metrics::{Labels, is_failure};
 use crate::policy::Refusal;
 use crate::shared::Shared;
 use crate::upstream::{Upstream, Variant};
@@ -41,12 +43,19 @@ impl From<Error> for Failure {
 
 /// It is written when it is dropped, so that a cancelled request counts too.
 pub(crate) struct Trail<'a> {
-    metrics: &'a Metrics,
+    shared: &'a Shared,
     principal: Option<Principal>,
     labels: Labels,
     began: Instant,
     outcome: &'static str,
-    audited: Option<Box<(Arc<Audit>, Record)>>,
+    noted: Option<Box<Noted>>,
+}
+
+/// The record of a request, and who wants it.
+struct Noted {
+    record: Record,
+    audit: Option<Arc<Audit>>,
+    watched: Option<Watched>,
 }
 
 impl<'a> Trail<'a> {
@@ -61,40 +70,45 @@ impl<'a> Trail<'a> {
         };
         let tenant = caller.tenant().map(|tenant| tenant.name.clone());
         let tenant = tenant.or_else(|| request.context.snapshot().tenant().map(Arc::from)).unwrap_or_default();
-        let audited = caller.generation.audit.clone().map(|audit| {
+        let (config, audit) = (&caller.generation.config, caller.generation.audit.clone());
+        let is_watched = shared.activity.is_on(config);
+        let noted = (audit.is_some() || is_watched).then(|| {
             let record =
                 Record { method, trace_id: request.context.snapshot().trace_id(), ..Record::of(caller.principal()) };
-            Box::new((audit, record))
+            Box::new(Noted { record, audit, watched: None })
         });
-        let labels = Labels { method, tenant, ..Labels::default() };
-        let mut trail = Self {
-            metrics: &shared.metrics,
-            principal: caller.principal().cloned(),
-            labels,
-            began: Instant::now(),
-            outcome: "cancelled",
-            audited,
-        };
+        let (principal, labels) = (caller.principal().cloned(), Labels { method, tenant, ..Labels::default() });
+        let mut trail = Self { shared, principal, labels, began: Instant::now(), outcome: "cancelled", noted };
         trail.note_request(request);
+        if let Some(noted) = trail.noted.as_mut().filter(|_| is_watched) {
+            noted.watched = Some(shared.activity.begin(config, &noted.record, request.arguments()));
+        }
         trail
     }
 
     fn record(&mut self) -> Option<&mut Record> {
-        Some(&mut self.audited.as_mut()?.1)
+        Some(&mut self.noted.as_mut()?.record)
     }
 
     /// Notes the name and the arguments, before the gateway changes them.
     pub fn note_request(&mut self, request: &Request) {
-        if let Some((audit, record)) = self.audited.as_deref_mut() {
+        if let Some(Noted { record, audit, .. }) = self.noted.as_deref_mut() {
             record.name = request.target().map(|name| format!("{name:.512}"));
             record.task = request.context.task_id().map(String::from).or_else(|| task_in(&request.params));
-            record.arguments = request.arguments().and_then(|arguments| audit.disclose(arguments));
+            record.arguments = request.arguments().and_then(|arguments| audit.as_ref()?.disclose(arguments));
         }
     }
 
     /// Fails if the request's record could not be kept.
     pub fn check_room(&self) -> Result<(), Refusal> {
-        self.audited.as_ref().map_or(Ok(()), |audited| audited.0.check_room())
+        self.noted.as_ref().and_then(|noted| noted.audit.as_ref()).map_or(Ok(()), |audit| audit.check_room())
+    }
+
+    /// Shows the console what is known so far.
+    fn publish(&self) {
+        if let Some(Noted { record, watched: Some(watched), .. }) = self.noted.as_deref() {
+            watched.update(record);
+        }
     }
 
     pub fn note_step(&mut self, step: String) {
@@ -103,6 +117,7 @@ impl<'a> Trail<'a> {
 
     pub fn note_approval(&mut self, id: &str) {
         self.record().into_iter().for_each(|record| record.approval = Some(id.into()));
+        self.publish();
     }
 
     pub fn name_tool(&mut self, tool: &Arc<str>) {
@@ -117,6 +132,7 @@ impl<'a> Trail<'a> {
         if let Some(record) = self.record() {
             (record.upstream, record.item) = (Some(upstream.name().to_string()), Some(format!("{id:.512}")));
         }
+        self.publish();
     }
 
     pub fn name_variant(&mut self, variant: &Variant) {
@@ -141,6 +157,13 @@ impl<'a> Trail<'a> {
             "failed" if reason.is_some() => "denied",
             name => name,
         };
+        let has_failed = reason.is_none() && is_failure(self.outcome);
+        if let Some(watched) = self.noted.as_ref().and_then(|noted| noted.watched.as_ref()).filter(|_| has_failed) {
+            watched.note_error(|| match &outcome {
+                Ok(result) => result.decode::<CallToolResult>().map(|result| result.text()).unwrap_or_default(),
+                Err(error) => format!("{error:#}"),
+            });
+        }
         if let (Some(record), Some(reason)) = (self.record(), reason) {
             record.refuse(reason);
         }
@@ -156,9 +179,17 @@ fn task_in(message: &Payload) -> Option<String> {
 impl Drop for Trail<'_> {
     fn drop(&mut self) {
         let took = self.began.elapsed();
-        self.metrics.record(std::mem::take(&mut self.labels), took, self.outcome);
-        if let Some((audit, record)) = self.audited.take().map(|audited| *audited) {
-            audit.write(&Record { outcome: self.outcome, duration_ms: took.as_micros() as f64 / 1000.0, ..record });
+        if let Some(Noted { record, audit, watched }) = self.noted.take().map(|noted| *noted) {
+            let record = Record { outcome: self.outcome, duration_ms: took.as_micros() as f64 / 1000.0, ..record };
+            audit.iter().for_each(|audit| audit.write(&record));
+            if let Some(watched) = watched {
+                // A held call's time is a person's, and not its upstream's.
+                if record.decision == "allow" && record.upstream.is_some() && record.approval.is_none() {
+                    self.shared.activity.count(&self.labels.upstream, took, self.outcome);
+                }
+                watched.end(record);
+            }
         }
+        self.shared.metrics.record(std::mem::take(&mut self.labels), took, self.outcome);
     }
 }

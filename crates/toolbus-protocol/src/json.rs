@@ -72,6 +72,27 @@ impl Json {
         scan::nests_deeper(self.0.as_bytes(), limit)
     }
 
+    /// Whether a number in it has more digits than a `serde_json::Value` keeps.
+    ///
+    /// ```
+    /// # use toolbus_protocol::Json;
+    /// let rounds = |text: &str| text.parse::<Json>().unwrap().has_long_numbers();
+    /// assert!(rounds("[18446744073709551616]") && rounds("0.1000000000000000001"));
+    /// assert!(!rounds(r#"[18446744073709551615, 0.0030000000000000005, "\"18446744073709551616"]"#));
+    /// ```
+    pub fn has_long_numbers(&self) -> bool {
+        let (mut is_in_string, mut is_escaped) = (false, false);
+        let mut words = self.text().split(|c| {
+            is_in_string ^= c == '"' && !is_escaped;
+            is_escaped = c == '\\' && !is_escaped;
+            is_in_string || !matches!(c, '0'..='9' | '-' | '.')
+        });
+        words.any(|word| match word.split_once('.') {
+            None => word.len() > 18 && word.parse::<i64>().is_err() && word.parse::<u64>().is_err(),
+            Some(_) => word.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count() > 17,
+        })
+    }
+
     /// Fails on a repeated key at any depth, which two readers could take differently.
     pub fn check_keys(&self) -> serde_json::Result<()> {
         crate::unique::check(self)

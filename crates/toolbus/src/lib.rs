@@ -100,7 +100,7 @@ pub mod store {
 
 /// Calling a server.
 pub mod client {
-    pub use toolbus_core::client::{Client, ClientBuilder, Pending, Started, Subscription, TaskHandle};
+    pub use toolbus_core::client::{Client, ClientBuilder, Pending, Started, Subscription, TaskHandle, Traffic};
 }
 
 /// The ways in which a client reaches a server.
@@ -118,8 +118,8 @@ pub mod toolkit {
     pub use toolbus_core::replicas::{Replicas, Service};
     pub use toolbus_core::transport::{Driver, Inbox, Wire};
     pub use toolbus_core::{
-        Access, Backoff, Binding, Call, Contract, Event, Hub, Outbound, Pages, Place, Quota, Sealer, Sink, Tasks,
-        UriTemplate, outcome_name,
+        Access, Backoff, Binding, Call, Contract, Event, Hub, Outbound, Pages, Place, Quota, Sealer, Sink, TaskSummary,
+        Tasks, UriTemplate, outcome_name,
     };
     pub use toolbus_protocol::{Malformed, Message, Packet, RequestId, RpcError, meta};
 }

@@ -8,7 +8,8 @@ use toolbus_protocol::types::*;
 use toolbus_protocol::{Method, Versions};
 
 use super::inputs::with_defaults;
-use super::{Client, Connection, Inputs};
+use super::tap::Tap;
+use super::{Client, Connection, Inputs, Traffic};
 use crate::filter::Filters;
 use crate::transport::Transport;
 use crate::{Error, ErrorKind, Filter, Limits, Result, Retry, Timeout};
@@ -29,6 +30,7 @@ pub(crate) struct Settings {
     pub declared: ClientCapabilities,
     pub inputs: Inputs,
     pub log: Option<(LogLevel, LogCallback)>,
+    pub tap: Option<Tap>,
     pub filters: Filters,
     pub relay: bool,
     pub shared: bool,
@@ -96,6 +98,7 @@ impl ClientBuilder {
             declared: ClientCapabilities::new(),
             inputs: Inputs::default(),
             log: None,
+            tap: None,
             filters: Filters::default(),
             relay: false,
             shared: false,
@@ -210,6 +213,19 @@ impl ClientBuilder {
     /// Receives the server's log messages at `level` and above. The callback must not block.
     pub fn on_log(mut self, level: LogLevel, receive: impl Fn(LogMessage) + Send + Sync + 'static) -> Self {
         self.0.log = Some((level, Arc::new(receive)));
+        self
+    }
+
+    /// Shows each message as it is on the wire, and what else a server's process writes. That other
+    /// output is [redacted](ClientBuilder::redact), and messages are not. The callback must not block.
+    ///
+    /// ```
+    /// # use toolbus_core::client::Client;
+    /// let builder = Client::builder("my-agent", "1.0.0")
+    ///     .tap(|kind, bytes| eprintln!("{kind:?}: {}", bytes.escape_ascii()));
+    /// ```
+    pub fn tap(mut self, show: impl Fn(Traffic, &[u8]) + Send + Sync + 'static) -> Self {
+        self.0.tap = Some(Arc::new(show));
         self
     }
 

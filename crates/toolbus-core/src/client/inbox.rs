@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use toolbus_protocol::types::{LogLevel, LogMessage};
 use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, RpcError, meta};
 
-use super::Settings;
+use super::{Settings, Traffic};
 use crate::legacy::{Question, Questions, related_to};
-use crate::transport::Wire;
+use crate::transport::{Wire, encode};
 use crate::{Change, Context, Error, Hub, Limits, Request};
 
 /// A request that has been sent and not yet answered.
@@ -69,6 +70,18 @@ impl Inbox {
     /// Hides the secrets that the server was given, in text that it wrote.
     pub fn redact(&self, text: &str) -> String {
         self.settings.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+    }
+
+    /// Passes traffic to the client's [tap](super::ClientBuilder::tap), if it has one.
+    pub fn tap(&self, kind: Traffic, bytes: &[u8]) {
+        self.settings.tap.iter().for_each(|show| show(kind, bytes));
+    }
+
+    /// Encodes a message for the server, and shows it to the tap and the log.
+    pub fn encode(&self, revision: Revision, message: &Message) -> Bytes {
+        let bytes = encode(revision, None, message);
+        self.tap(Traffic::Sent, &bytes);
+        bytes
     }
 
     /// An error that the server sent, with the secrets hidden.

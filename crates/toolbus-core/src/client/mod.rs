@@ -12,6 +12,7 @@ mod negotiate;
 mod open_tasks;
 mod pending;
 mod subscription;
+mod tap;
 mod task;
 mod tools;
 
@@ -26,4 +27,5 @@ pub(crate) use line::Line;
 pub use pending::Pending;
 pub(crate) use subscription::granted;
 pub use subscription::{Resubscribe, Subscription};
+pub use tap::Traffic;
 pub use task::{Started, TaskHandle};

@@ -188,6 +188,12 @@ impl TaskStore for MemoryStore {
         let own = tasks.by_owner.range((Bound::Excluded(start), Bound::Unbounded)).take_while(|(it, ..)| it == owner);
         done(own.take(limit).map(|(.., id)| id.clone()).collect())
     }
+
+    fn latest<'a>(&'a self, scope: &'a str, limit: usize) -> BoxFuture<'a, Result<Vec<String>>> {
+        let tasks = self.tasks();
+        let all = tasks.by_expiry.iter().rev().map(|(_, id)| id);
+        done(all.filter(|id| tasks.all[*id].task.scope == scope).take(limit).cloned().collect())
+    }
 }
 
 impl ValueStore for MemoryStore {

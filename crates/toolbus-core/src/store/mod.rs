@@ -71,6 +71,9 @@ pub trait TaskStore: Send + Sync {
     /// Up to `limit` tasks of this owner, by their expiry, from the one that follows `after`. If that
     /// one is gone, so are all before it.
     fn list<'a>(&'a self, owner: &'a str, after: Option<&'a str>, limit: usize) -> BoxFuture<'a, Result<Vec<String>>>;
+
+    /// Up to `limit` tasks of this scope, from the one that expires last.
+    fn latest<'a>(&'a self, scope: &'a str, limit: usize) -> BoxFuture<'a, Result<Vec<String>>>;
 }
 
 /// A task's version and state.

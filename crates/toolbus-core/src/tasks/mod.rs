@@ -9,6 +9,7 @@ mod listen;
 mod owner;
 mod record;
 mod run;
+mod summary;
 mod upkeep;
 
 use std::collections::HashMap;
@@ -22,12 +23,14 @@ pub(crate) use record::timestamp;
 pub(crate) use run::Run;
 use serde_json::json;
 use sha2::{Digest, Sha256};
+pub use summary::TaskSummary;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use toolbus_protocol::types::{ClientCapabilities, TASKS};
 use toolbus_protocol::{Json, Payload};
 
 use self::record::{Input, Record};
+use self::summary::Label;
 use crate::replicas::{Portable, Replicas, store_failed};
 use crate::seal::random;
 use crate::store::{Cap, Lease, NewTask, Reach};
@@ -89,9 +92,11 @@ impl Tasks {
         let mut context = request.context.fork();
         context.hide_extension(TASKS);
         context.snapshot.deadline = None;
+        let tool = request.target().map(|name| format!("{name:.128}"));
         let (method, params) = (request.method, request.params.to_json());
         let input = Input { method, params, context: Portable::new(&context).without_credentials() };
         let mut record = Record { is_repeatable: request.idempotent, journal, ..self.record(&context) };
+        record.label.tool = tool;
         record.hand_over();
         let id = self.store_new(None, &context, serde_json::to_vec(&input)?, &record).await?;
         let result = record.announce(&id);
@@ -121,7 +126,7 @@ impl Tasks {
     }
 
     fn record(&self, context: &Context) -> Record {
-        Record::new(self.owner(context), self.limits().task_ttl)
+        Record::new(self.owner(context), Label::of(context), self.limits().task_ttl)
     }
 
     async fn store_new(&self, id: Option<&str>, context: &Context, input: Vec<u8>, record: &Record) -> Result<String> {

@@ -33,27 +33,30 @@ impl Tasks {
         match request.method {
             Method::GetTask => {
                 let id = request.task_id()?;
-                self.own(&id, &request.context).await?.1.show(&id)
+                self.own(&id, Some(&request.context)).await?.1.show(&id)
             }
             Method::UpdateTask => {
                 let (tasks, id, answers) = (self.clone(), request.task_id()?, request.take_responses()?);
                 // A caller who hangs up must not leave the task handed to a worker that never starts.
                 tokio::spawn(async move { tasks.update(id, answers, request.context).await }).await?
             }
-            Method::CancelTask => self.cancel(&request.task_id()?, &request.context).await,
+            Method::CancelTask => self.cancel(&request.task_id()?, Some(&request.context)).await,
             Method::ListTasks => self.list(&request).await,
             _ => Err(Error::method_not_found(&request.method)),
         }
     }
 
-    async fn own(&self, id: &str, context: &Context) -> Result<(u64, Record)> {
+    /// Without a caller, it is the operator who asks.
+    async fn own(&self, id: &str, caller: Option<&Context>) -> Result<(u64, Record)> {
         let found = if self.could_have(id) { self.load(id).await? } else { None };
-        found.filter(|(_, record)| record.owner == self.owner(context)).ok_or_else(Error::unknown_task)
+        found
+            .filter(|(_, record)| caller.is_none_or(|caller| record.owner == self.owner(caller)))
+            .ok_or_else(Error::unknown_task)
     }
 
     async fn update(&self, id: String, answers: Object, context: Context) -> Result<Payload> {
         loop {
-            let (version, mut record) = self.own(&id, &context).await?;
+            let (version, mut record) = self.own(&id, Some(&context)).await?;
             if answers.iter().filter(|(key, answer)| record.answer(key, answer)).count() == 0 {
                 return Ok(Payload::default());
             }
@@ -66,9 +69,9 @@ impl Tasks {
         }
     }
 
-    async fn cancel(&self, id: &str, context: &Context) -> Result<Payload> {
+    pub(super) async fn cancel(&self, id: &str, caller: Option<&Context>) -> Result<Payload> {
         loop {
-            let (version, mut record) = self.own(id, context).await?;
+            let (version, mut record) = self.own(id, caller).await?;
             let (has_ended, holder) = (record.status.is_final(), record.holder);
             record.close(TaskStatus::Cancelled);
             if has_ended || self.save(id, version, &record).await? {

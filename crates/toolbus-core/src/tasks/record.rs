@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use toolbus_protocol::types::{InputRequest, Task, TaskStatus};
 use toolbus_protocol::{Json, Method, Payload, RpcError, meta};
 
+use super::summary::Label;
 use crate::edge::tool_failure;
 use crate::replicas::Portable;
 use crate::seal::now;
@@ -29,6 +30,7 @@ pub(super) struct Input {
 pub(super) struct Record {
     pub format: u32,
     pub owner: String,
+    pub label: Label,
     pub status: TaskStatus,
     /// In milliseconds since 1970.
     pub created: u64,
@@ -60,11 +62,12 @@ pub(crate) fn timestamp(millis: u64) -> String {
 }
 
 impl Record {
-    pub fn new(owner: String, ttl: Duration) -> Self {
+    pub fn new(owner: String, label: Label, ttl: Duration) -> Self {
         let created = now();
         Self {
             format: FORMAT,
             owner,
+            label,
             status: TaskStatus::Working,
             created,
             updated: created,
@@ -142,7 +145,7 @@ impl Record {
         (self.questions, self.answers, self.request_state, self.journal) = Default::default();
     }
 
-    fn task(&self, id: &str) -> Task {
+    pub fn task(&self, id: &str) -> Task {
         let pause = (now().saturating_sub(self.updated) / 5).clamp(POLL.0, POLL.1);
         let task = Task::new(id, self.status.clone(), timestamp(self.created), timestamp(self.updated));
         let mut task = task.ttl_ms(self.ttl_ms as i64).poll_interval_ms(pause as i64);

@@ -12,7 +12,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use toolbus_protocol::{Malformed, Message, Method, Object, Packet, Payload, RequestId, Revision, RpcError};
 
 use super::lines::{self, Line};
-use super::{Inbox, Wire, encode, spawn_if_running};
+use super::{Inbox, Wire, spawn_if_running};
+use crate::client::Traffic;
 use crate::{BoxFuture, Error, ErrorKind, Request, Result};
 
 struct Waiting {
@@ -75,6 +76,7 @@ impl Driver {
 
     /// Takes in one message or batch. It never waits, so no call can hold up another.
     pub fn receive(&self, bytes: Bytes) {
+        self.0.inbox.tap(Traffic::Received, &bytes);
         let messages = match Packet::parse(bytes.clone(), self.0.inbox.limits().max_depth) {
             Ok(Packet::Single(message)) => return self.deliver(message),
             Ok(Packet::Batch(messages)) => messages,
@@ -88,7 +90,9 @@ impl Driver {
                 Err(_) => {
                     // It is cut only after its secrets are hidden, or part of one would show.
                     let line = self.0.inbox.redact(String::from_utf8_lossy(&bytes).trim_end());
-                    return tracing::warn!(line = format!("{line:.200}"), "skipped output that is not MCP");
+                    let line = format!("{line:.200}");
+                    self.0.inbox.tap(Traffic::Noise, line.as_bytes());
+                    return tracing::warn!(line, "skipped output that is not MCP");
                 }
             }
         }
@@ -192,7 +196,7 @@ impl Shared {
 
 impl Channel {
     fn frame(&self, revision: Revision, message: &Message) -> Result<Bytes> {
-        let (frame, limits) = (encode(revision, None, message), self.shared.inbox.limits());
+        let (frame, limits) = (self.shared.inbox.encode(revision, message), self.shared.inbox.limits());
         match frame.len() <= limits.max_message_bytes {
             true => Ok(frame),
             false => Err(Error::new(ErrorKind::Limit, limits.too_large())),
@@ -269,7 +273,11 @@ impl Drop for Sent<'_> {
             return;
         }
         let params = Object::new().with("requestId", &self.id).into();
-        let frame = encode(self.revision, None, &Message::Notification { method: Method::Cancelled, params });
+        let frame = self
+            .channel
+            .shared
+            .inbox
+            .encode(self.revision, &Message::Notification { method: Method::Cancelled, params });
         if let Err(mpsc::error::TrySendError::Full(frame)) = self.channel.outgoing.try_send(frame) {
             let outgoing = self.channel.outgoing.clone();
             spawn_if_running(async move { drop(outgoing.send(frame).await) });

@@ -47,6 +47,12 @@ pub trait Transport: Send + Sync + 'static {
     fn open(&self, inbox: Arc<Inbox>) -> BoxFuture<'_, Result<Arc<dyn Wire>>>;
 }
 
+impl Transport for Arc<dyn Transport> {
+    fn open(&self, inbox: Arc<Inbox>) -> BoxFuture<'_, Result<Arc<dyn Wire>>> {
+        (**self).open(inbox)
+    }
+}
+
 /// An open way to a server, which pairs requests with responses. Dropping it closes it.
 ///
 /// ```

@@ -8,6 +8,7 @@ use tokio::io::AsyncRead;
 
 use super::Inbox;
 use super::lines::{self, Line};
+use crate::client::Traffic;
 
 const LONGEST_LINE: usize = 8 << 10;
 const KEPT_LINES: usize = 100;
@@ -36,6 +37,7 @@ impl Tail {
                 Some(_) => tracing::debug!(target: "toolbus::stderr", "{line}"),
                 None => tracing::info!(target: "toolbus::stderr", "{line}"),
             }
+            inbox.tap(Traffic::Stderr, line.as_bytes());
             let mut tail = self.0.lock();
             if tail.len() == KEPT_LINES {
                 tail.pop_front();

@@ -15,7 +15,7 @@ const PAGE: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Status {
+pub(crate) enum Status {
     Pending,
     Approved,
     Denied,
@@ -25,7 +25,7 @@ pub(super) enum Status {
 
 /// This is also what the admin API shows.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Approval {
+pub(crate) struct Approval {
     pub id: String,
     pub status: Status,
     /// As "upstream/name".

@@ -1,6 +1,6 @@
 //! A person in front of a call: its caller, who confirms it, or a second one, who approves it.
 
-mod admin;
+mod api;
 mod ledger;
 mod shown;
 mod wait;
@@ -10,7 +10,7 @@ use toolbus::toolkit::Sealer;
 use toolbus::types::{ElicitAction, ElicitMode, ElicitParams, ElicitResult, InputRequest, InputRequired};
 use toolbus::{Error, ErrorKind, Json, Method, Payload, Request};
 
-pub(crate) use self::admin::{AdminConfig, Approver, serve};
+pub(crate) use self::api::{pending, routes};
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::wait::{Granted, Wish};
 use crate::catalog::Item;

@@ -69,7 +69,9 @@ impl Wish {
         let (id, now) = (format!("{:012x}", fastrand::u64(..1 << 48)), SystemTime::now());
         let [created, expires] = [now, now + self.lifetime].map(|at| humantime::format_rfc3339_seconds(at).to_string());
         let mut approval = Approval { id, created, expires, ..self.approval.clone() };
-        let total = shared.generation.load().config.admin.as_ref().map_or(0, |admin| admin.max_approvals);
+        let total = shared.generation.load().config.admin.as_ref().map(|admin| admin.max_approvals).ok_or_else(|| {
+            Error::msg("this call needs a second person's approval, which only a running gateway can ask for; call its URL")
+        })?;
         let share = approval.tenant.as_ref().map_or(100, |_| shared.fleet.limits.tenant_share.min(100));
         shared.approvals.add(&approval, self.lifetime, (total, total.saturating_mul(share).div_ceil(100))).await?;
         match replicas.swap(&self.key, latest.as_deref(), Some(approval.id.as_bytes()), self.lifetime).await? {
@@ -91,7 +93,13 @@ impl Wish {
     }
 
     /// Waits for the decision: in a task until the approval expires, and otherwise for `input_timeout`.
-    pub async fn granted(&self, shared: &Shared, context: &Context, trail: &mut Trail<'_>) -> Result<Granted, Failure> {
+    pub async fn granted(
+        &self,
+        shared: &Shared,
+        context: &Context,
+        is_step: bool,
+        trail: &mut Trail<'_>,
+    ) -> Result<Granted, Failure> {
         let (began, is_task, mut id) = (Instant::now(), context.task_id().is_some(), self.open(shared).await?);
         let refuse = |reason: String, message: String| Err(Refusal::new(reason, Error::msg(message)).into());
         let (mut looks, roles) = (0.0, self.approval.roles.join(" and "));
@@ -128,9 +136,13 @@ impl Wish {
                 Err(error) => return Err(error.into()),
             }
             if !is_task && (began.elapsed() >= shared.fleet.limits.input_timeout || shared.is_stopping()) {
+                // Another call of a composite would run its other steps again.
+                let advice = match is_step {
+                    true => "a client that has tasks can wait for longer",
+                    false => "make it again with the same arguments to go on waiting",
+                };
                 let message = format!(
-                    "this call has not run, since it still waits for approval {id} by someone with the role {roles}; \
-                     make it again with the same arguments to go on waiting"
+                    "this call has not run, since it still waits for approval {id} by someone with the role {roles}; {advice}"
                 );
                 return refuse("its approval is still pending".into(), message);
             }

@@ -3,7 +3,7 @@
 mod writer;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
@@ -18,6 +18,12 @@ use crate::policy::{Glob, Refusal};
 
 /// Longer arguments are recorded by their size.
 const MAX_ARGUMENTS: usize = 16 << 10;
+
+pub(crate) static ALWAYS_REDACTED: LazyLock<Box<[Glob]>> = LazyLock::new(|| {
+    let patterns =
+        ["*passw*", "*private*key*", "*cookie*", "*secret*", "*token*", "*api*key*", "*credential*", "authorization"];
+    patterns.map(Glob::new).into()
+});
 
 #[derive(Clone)]
 pub(crate) struct AuditConfig {
@@ -37,7 +43,7 @@ pub(crate) struct Audit {
 }
 
 /// An absent member is written as null, so that every line has the same columns.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub(crate) struct Record {
     pub time: String,
     pub trace_id: Option<String>,
@@ -63,7 +69,7 @@ pub(crate) struct Record {
     pub arguments: Option<Value>,
 }
 
-fn now() -> String {
+pub(crate) fn now() -> String {
     humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
 }
 
@@ -117,13 +123,7 @@ impl Audit {
     /// The arguments as a record shows them, if it does.
     pub fn disclose(&self, arguments: &Json) -> Option<Value> {
         let config = self.config.load();
-        config.has_arguments.then(|| {
-            let size = arguments.text().len();
-            let value = (size <= MAX_ARGUMENTS).then(|| arguments.decode().ok()).flatten();
-            let mut value = value.unwrap_or_else(|| format!("[{size} bytes]").into());
-            redact(&mut value, &config.redacted);
-            value
-        })
+        config.has_arguments.then(|| disclosed(arguments, &config.redacted, MAX_ARGUMENTS))
     }
 
     pub fn check_room(&self) -> Result<(), Refusal> {
@@ -151,6 +151,15 @@ impl Audit {
     pub async fn finish(&self) {
         self.writer.finish().await;
     }
+}
+
+/// Arguments without the values whose keys fit a pattern. Those over `limit` are told by their size.
+pub(crate) fn disclosed(arguments: &Json, patterns: &[Glob], limit: usize) -> Value {
+    let size = arguments.text().len();
+    let value = (size <= limit).then(|| arguments.decode().ok()).flatten();
+    let mut value = value.unwrap_or_else(|| format!("[{size} bytes]").into());
+    redact(&mut value, patterns);
+    value
 }
 
 fn redact(value: &mut Value, patterns: &[Glob]) {

@@ -43,7 +43,7 @@ impl Offer {
             let mut spellings = HashMap::<_, usize>::new();
             list.entries().iter().for_each(|entry| *spellings.entry(names::sanitize(&entry.id)).or_default() += 1);
 
-            for entry in list.entries() {
+            for entry in list.entries().iter().filter(|entry| kind != Kind::Tool || config.serves(&entry.id)) {
                 let given =
                     config.tools.get(&entry.id).and_then(|tool| tool.name.clone()).filter(|_| kind == Kind::Tool);
                 let exposed = match (&given, kind) {
@@ -71,9 +71,13 @@ impl Offer {
                 offer.items[kind as usize].push(item);
             }
             // A setting under a misspelled name would do nothing.
-            for name in config.tools.keys().filter(|name| *method == Method::ListTools && list.get(name).is_none()) {
+            let settings = config.tools.keys().map(|name| ("[tools]", name));
+            let enabled = config.enabled_tools.iter().flatten().map(|name| ("enabled_tools", name));
+            let named =
+                settings.chain(enabled).chain(config.disabled_tools.iter().map(|name| ("disabled_tools", name)));
+            for (key, name) in named.filter(|(_, name)| *method == Method::ListTools && list.get(name).is_none()) {
                 let error = Error::unknown_name("tool", name, list.entries().iter().map(|entry| &*entry.id));
-                note(format!("an entry of `[tools]` has no effect: {error}"));
+                note(format!("an entry of `{key}` has no effect: {error}"));
             }
         }
         offer

@@ -137,8 +137,14 @@ impl Journal {
             lines.push(format!("- {} {fate}", label(composite, step, item)));
         }
         for (step, begun) in self.steps.iter().enumerate().filter_map(|(step, begun)| Some((step, begun.as_ref()?))) {
-            let lost = begun.calls.iter().enumerate().filter(|(_, [call, _])| matches!(call, Call::Running));
-            lines.extend(lost.map(|(item, _)| format!("- {} may have run", label(composite, step, item))));
+            for (item, [call, _]) in begun.calls.iter().enumerate() {
+                let fate = match call {
+                    Call::Running => "may have run",
+                    Call::Asking(_) => "had begun, and its question was dropped",
+                    _ => continue,
+                };
+                lines.push(format!("- {} {fate}", label(composite, step, item)));
+            }
         }
         if lines.len() == 1 {
             lines.push("No other step had run.".into());

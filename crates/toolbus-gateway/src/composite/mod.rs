@@ -6,12 +6,14 @@
 mod declare;
 mod journal;
 mod run;
+mod step;
 mod template;
 
 use toolbus::{Json, Object};
 
 pub(crate) use self::declare::declarations;
-pub(crate) use self::run::{StepCall, run};
+pub(crate) use self::run::run;
+pub(crate) use self::step::StepCall;
 pub(crate) use self::template::Template;
 
 /// The upstream that has them.
@@ -60,7 +62,7 @@ impl std::fmt::Display for ToolName {
 }
 
 impl Composite {
-    fn actions(&self) -> impl Iterator<Item = (&Step, &Action)> {
+    pub fn actions(&self) -> impl Iterator<Item = (&Step, &Action)> {
         self.steps
             .iter()
             .flat_map(|step| [&step.action].into_iter().chain(&step.compensation).map(move |action| (step, action)))

@@ -2,76 +2,43 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
-use tokio::time::{Instant, sleep};
-use toolbus::toolkit::{self, Backoff, Event, Sealer};
+use tokio::sync::watch;
+use toolbus::toolkit::{Contract, Sealer};
 use toolbus::types::{CallToolResult, Content, InputRequired, ProgressUpdate, TASKS};
-use toolbus::{BoxFuture, Context, Error, ErrorKind, Handler, Json, Method, Object, Payload, Request, Result};
+use toolbus::{Context, Error, ErrorKind, Json, Method, Object, Payload, Request, Result};
 
 use super::journal::{Asking, Begun, Call, Journal, Key, label};
-use super::{Action, Composite, Template, ToolName};
-use crate::call;
+use super::step::Pace;
+use super::{Action, Composite, Template};
 use crate::policy::Facts;
 use crate::rounds::{Place, Round};
 use crate::shared::Shared;
-use crate::trail::Trail;
 
 /// The most calls that one composite has out at a time.
 const PARALLEL: usize = 8;
-/// In a task, for how long a step that could not be sent is tried again.
-const UNSENT: Duration = Duration::from_secs(600);
 
 /// What the steps of one round share.
-struct Run {
-    shared: Arc<Shared>,
-    composite: Arc<Composite>,
-    context: Context,
+pub(super) struct Run {
+    pub shared: Arc<Shared>,
+    pub composite: Arc<Composite>,
+    pub context: Context,
     input: Value,
     answers: Object,
-    journal: Mutex<Journal>,
+    pub journal: Mutex<Journal>,
+    pub pace: watch::Sender<Pace>,
     /// How many steps had finished at the last report, and how many reports there have been since.
     reported: Mutex<(usize, u32)>,
-}
-
-/// One call of a step's tool, as a handler.
-pub(crate) struct StepCall {
-    pub tool: ToolName,
-    pub has_own_grants: bool,
-    run: Arc<Run>,
-    key: Key,
-}
-
-impl StepCall {
-    /// Notes that the call has passed every check and is about to be sent.
-    pub async fn begin(&self, is_idempotent: bool) -> Result<()> {
-        // An idempotent call that a crash cuts off simply starts over.
-        self.run
-            .record(|journal| *journal.call(self.key) = if is_idempotent { Call::Pending } else { Call::Running })
-            .await
-    }
-}
-
-impl Handler for StepCall {
-    fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
-        Box::pin(async move {
-            let Run { shared, composite, .. } = &*self.run;
-            let caller = shared.caller(request.context.principal());
-            let mut trail = Trail::begin(shared, &caller, &request);
-            trail.note_step(format!("{}.{}", composite.name, composite.steps[self.key.step].name));
-            let outcome = call::named(shared, caller, request, Some(self), &mut trail).await;
-            trail.end(outcome)
-        })
-    }
 }
 
 pub(crate) async fn run(
     shared: &Arc<Shared>,
     composite: &Arc<Composite>,
+    contract: &Contract,
     mut request: Request,
     round: &Round,
 ) -> Result<Payload> {
@@ -82,32 +49,70 @@ pub(crate) async fn run(
     let journal = Journal::open(composite, context.journal().as_ref().map(Json::text).or(state.as_deref()))?;
     context.hide_extension(TASKS);
     let answers = request.params.fields.get("inputResponses").and_then(|all| all.to_object().ok()).unwrap_or_default();
-    let input = request.arguments().unwrap_or(&Json::EMPTY_OBJECT).decode()?;
-    let (shared, composite, journal) = (shared.clone(), composite.clone(), journal.into());
-    let run = Arc::new(Run { shared, composite, context, input, answers, journal, reported: Mutex::default() });
-
-    run.advance().await?;
-    if run.journal.lock().failure.is_none() {
-        if let Some(asking) = run.asking(false, round)? {
-            return Ok(asking);
-        }
-        match run.evaluate(&run.composite.output, None) {
-            Ok(Value::String(text)) => return Ok(CallToolResult::new([Content::from(text)]).try_into()?),
-            Ok(value) => return Ok(CallToolResult::from_data(&value)?.try_into()?),
-            Err(why) => {
-                run.record(|journal| journal.failure = Some(format!("the output cannot be worked out: {why}"))).await?
-            }
-        }
+    let input = request.arguments().cloned().unwrap_or(Json::EMPTY_OBJECT);
+    if input.has_long_numbers() {
+        let message =
+            "a number in the arguments has more digits than 64 bits hold, and would be rounded on its way to a step";
+        return Err(Error::new(ErrorKind::InvalidArguments, message));
     }
-    run.undo().await?;
-    run.asking(true, round)?.ok_or_else(|| Error::msg(run.journal.lock().report(&run.composite)))
+    let (shared, composite, input, journal) = (shared.clone(), composite.clone(), input.decode()?, journal.into());
+    let (pace, reported) = Default::default();
+    let run = Arc::new(Run { shared, composite, context, input, answers, journal, pace, reported });
+    tokio::select! {
+        outcome = run.conclude(contract, round) => outcome,
+        error = run.rest() => Err(error),
+    }
 }
 
 impl Run {
+    async fn conclude(self: &Arc<Self>, contract: &Contract, round: &Round) -> Result<Payload> {
+        self.advance().await?;
+        if self.journal.lock().failure.is_none() {
+            let most = self.shared.fleet.limits.max_message_bytes / 4 * 3;
+            let why = match self.asking(false, round)? {
+                Some(asking) if asking.size_hint() <= most => return Ok(asking),
+                Some(_) => "the steps' values are too large to travel with a question; raise `max_message_bytes`, or set `task = true`".into(),
+                None => match self.output(contract) {
+                    Ok(result) => return Ok(result),
+                    Err(why) => format!("the output cannot be worked out: {why:#}"),
+                },
+            };
+            self.record(|journal| journal.failure = Some(why)).await?;
+        }
+        self.undo().await?;
+        self.asking(true, round)?.ok_or_else(|| Error::msg(self.journal.lock().report(&self.composite)))
+    }
+
+    fn output(&self, contract: &Contract) -> Result<Payload> {
+        let result = match self.evaluate(&self.composite.output, None).map_err(Error::msg)? {
+            Value::String(text) => CallToolResult::new([Content::from(text)]).try_into()?,
+            value => CallToolResult::from_data(&value)?.try_into()?,
+        };
+        contract.verify(&result).map(|()| result)
+    }
+
+    /// While only approvals are awaited, a task can stop and move at no cost. It ends only with an error.
+    async fn rest(&self) -> Error {
+        loop {
+            self.until(Pace::is_idle).await;
+            if let Err(error) = self.context.while_idle(self.until(|pace| !pace.is_idle())).await {
+                return error;
+            }
+        }
+    }
+
     /// Changes the journal and, in a task, stores it.
-    async fn record(&self, change: impl FnOnce(&mut Journal)) -> Result<()> {
+    pub(super) async fn record(&self, change: impl FnOnce(&mut Journal)) -> Result<()> {
         change(&mut self.journal.lock());
+        self.note_failure();
         self.context.checkpoint(|| self.journal.lock().encode()).await
+    }
+
+    /// Stops the calls that have not been sent, if a step has failed.
+    fn note_failure(&self) -> bool {
+        let has_failed = self.journal.lock().failure.is_some();
+        self.pace.send_modify(|pace| pace.has_failed = has_failed);
+        has_failed
     }
 
     /// `of` is the call whose item, and for a compensation whose result, it may read.
@@ -174,7 +179,7 @@ impl Run {
             let open = calls.filter(|(_, [call, _])| matches!(call, Call::Pending | Call::Running | Call::Asking(_)));
             due.extend(open.map(|(item, _)| Key { step: index, item, is_undo: false }));
         }
-        if self.journal.lock().failure.is_some() { Vec::new() } else { due }
+        if self.note_failure() { Vec::new() } else { due }
     }
 
     /// After a failure no call starts, and those that are out are waited for.
@@ -222,9 +227,10 @@ impl Run {
         let before = self.journal.lock().call(key).clone();
         let call = match self.params(action, key, &before) {
             Ok(None) => return Ok(()),
-            Ok(Some(params)) => {
-                self.send(action, key, &params, before).await.and_then(|result| self.read(result, &params))
-            }
+            Ok(Some(params)) => match self.send(action, key, &params, before).await {
+                Some(outcome) => outcome.and_then(|result| self.read(key, result, &params)),
+                None => return Ok(()),
+            },
             Err(error) => Err(error),
         };
         let call = call.unwrap_or_else(|error| match step.fallback.as_ref().filter(|_| !key.is_undo) {
@@ -278,42 +284,7 @@ impl Run {
         }
     }
 
-    async fn send(self: &Arc<Self>, action: &Action, key: Key, params: &Object, before: Call) -> Result<Payload> {
-        let (tool, has_own_grants) = (action.tool.clone(), self.composite.has_own_grants);
-        let handler: Arc<dyn Handler> = Arc::new(StepCall { tool, has_own_grants, run: self.clone(), key });
-        let (began, mut backoff, name) =
-            (Instant::now(), Backoff::default(), label(&self.composite, key.step, key.item));
-        loop {
-            let mut call = toolkit::Call::start(
-                handler.clone(),
-                Request::new(Method::CallTool, params.clone(), self.context.fork()),
-            );
-            let outcome = loop {
-                match call.next().await {
-                    Event::Notification(Method::Progress, update) => {
-                        self.report(format!(
-                            "{name}: {}",
-                            update.fields.get_str("message").as_deref().unwrap_or("working")
-                        ))
-                        .await;
-                    }
-                    Event::Notification(method, params) => self.context.sink().send(method, params).await,
-                    Event::Done(outcome) => break outcome,
-                }
-            };
-            let may_wait = self.context.task_id().is_some() && began.elapsed() < UNSENT;
-            match outcome {
-                Err(error) if may_wait && matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded) => {
-                    self.record(|journal| *journal.call(key) = before.clone()).await?;
-                    self.report(format!("{name} waits: {error}")).await;
-                    sleep(backoff.after(Duration::ZERO).max(error.retry_after().unwrap_or_default()).min(UNSENT)).await;
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
-    fn read(&self, result: Payload, params: &Object) -> Result<Call> {
+    fn read(&self, key: Key, result: Payload, params: &Object) -> Result<Call> {
         let mut journal = self.journal.lock();
         if result.is_input_required() {
             let InputRequired { input_requests, request_state: state, .. } = result.decode()?;
@@ -329,17 +300,24 @@ impl Run {
             return Err(Error::msg(text));
         }
         let (data, limit) = (result.fields.get("structuredContent"), self.shared.fleet.limits.max_message_bytes / 2);
-        journal.bytes += data.map_or(text.len(), |data| data.text().len());
-        if journal.bytes > limit {
-            return Err(Error::msg(format!(
-                "it has run, but the steps' results are over {limit} bytes, half of `max_message_bytes`"
-            )));
-        }
-        Ok(Call::Done(data.map_or(Ok(json!(text)), Json::decode)?))
+        let bytes = journal.bytes + data.map_or(text.len(), |data| data.text().len());
+        // It has succeeded either way, so it has no fallback and is compensated.
+        let why = match data.map_or(Ok(json!(text)), Json::decode) {
+            _ if key.is_undo => return Ok(Call::Done(Value::Null)),
+            _ if bytes > limit => format!("the steps' results are over {limit} bytes, half of `max_message_bytes`"),
+            Err(error) => format!("it cannot be read: {error}"),
+            Ok(value) => {
+                journal.bytes = bytes;
+                return Ok(Call::Done(value));
+            }
+        };
+        let name = label(&self.composite, key.step, key.item);
+        journal.failure.get_or_insert(format!("the result of the step {name} is lost: {why}"));
+        Ok(Call::Done(Value::Null))
     }
 
     /// The progress is the number of finished steps, and a growing fraction for news in between.
-    async fn report(&self, message: String) {
+    pub(super) async fn report(&self, message: String) {
         let total = self.composite.steps.len();
         let progress = {
             let (journal, mut reported) = (self.journal.lock(), self.reported.lock());

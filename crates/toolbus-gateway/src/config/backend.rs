@@ -163,7 +163,8 @@ impl BackendConfig {
 
 pub(super) fn read(purpose: Purpose<'_>, table: &Table<'_>, place: &Field<'_>) -> BackendConfig {
     let is_sse = table.read("transport", |field| field.choice(&[("http", false), ("sse", true)])) == Some(true);
-    let mut config = BackendConfig::new(purpose, table, place, target::read(table, place, Some(&place.dir()), is_sse));
+    let dir = (!place.around.is_clients.get()).then(|| place.dir());
+    let mut config = BackendConfig::new(purpose, table, place, target::read(table, place, dir.as_deref(), is_sse));
     if table.read("lists_by_caller", Field::flag) == Some(true) {
         config.listed = Listed::ByCaller;
     }

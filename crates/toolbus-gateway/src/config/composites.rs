@@ -11,7 +11,7 @@ use super::reader::{Field, Read, Table};
 use super::{ToolConfig, UpstreamConfig, VariantConfig, tools};
 use crate::catalog::names;
 use crate::composite::{Action, COMPOSITES, Composite, Step, Template, ToolName};
-use crate::policy::{Expression, Vocabulary};
+use crate::policy::{Expression, Rule, Vocabulary};
 
 const MAX_STEPS: usize = 64;
 /// A `for_each` takes this many items unless it says otherwise, and at most this many.
@@ -26,7 +26,7 @@ struct Scope<'a> {
 }
 
 /// The upstream that lists them, if there are any.
-pub(super) fn read(top: &Table<'_>, upstreams: &[&str]) -> Option<UpstreamConfig> {
+pub(super) fn read(top: &Table<'_>, upstreams: &[&str], rules: &[Rule]) -> Option<UpstreamConfig> {
     let all = top.get("composites")?;
     if upstreams.contains(&COMPOSITES) {
         top.report(all.fault("needs the name of the upstream \"composites\" for itself; rename that one"));
@@ -40,8 +40,12 @@ pub(super) fn read(top: &Table<'_>, upstreams: &[&str]) -> Option<UpstreamConfig
         }
         table.need("description", Field::text);
         let (settings, composite) = (tools::tool(&table), composite(&table, upstreams).map(Arc::new));
+        // A step may wait for a person for longer than a connection lasts.
+        let mut steps = composite.iter().flat_map(|it| it.actions()).map(|(_, action)| &action.tool);
+        let task = settings.task || steps.any(|tool| rules.iter().any(|rule| rule.may_hold(&tool.upstream, &tool.id)));
+        drop(steps);
         config.renamed.insert(name.into());
-        config.tools.insert(name.into(), Arc::new(ToolConfig { name: Some(name.into()), composite, ..settings }));
+        config.tools.insert(name.into(), Arc::new(ToolConfig { name: Some(name.into()), composite, task, ..settings }));
     }
     Some(config)
 }

@@ -68,6 +68,8 @@ pub(super) enum Value {
 pub(super) struct Member {
     pub at: usize,
     pub key: String,
+    /// How messages name it, where it was translated from a key of a client's.
+    pub spelled: Option<String>,
     pub node: Node,
 }
 
@@ -131,6 +133,7 @@ fn from_toml(value: Spanned<DeValue<'_>>, start: usize) -> Node {
             let members = table.into_iter().map(|(key, value)| Member {
                 at: start + key.span().start,
                 key: key.into_inner().into_owned(),
+                spelled: None,
                 node: from_toml(value, start),
             });
             let mut members: Vec<_> = members.collect();
@@ -141,33 +144,29 @@ fn from_toml(value: Spanned<DeValue<'_>>, start: usize) -> Node {
     Node { at, value }
 }
 
-/// Comments and trailing commas are allowed, as editors allow them.
+/// Comments and trailing commas are allowed, as editors allow them. A key may be repeated.
 pub(super) fn json(text: &str) -> Result<Node, Fault> {
     let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
     let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &options)
         .map_err(|error| Fault::new(error.range().start, format!("this is not valid JSON: {}", error.kind())))?;
-    from_json(parsed.value.ok_or_else(|| Fault::new(0, "the file is empty; it needs {\"mcpServers\": {…}}"))?)
+    parsed.value.map(from_json).ok_or_else(|| Fault::new(0, "the file is empty; it needs {\"mcpServers\": {…}}"))
 }
 
-fn from_json(value: ast::Value<'_>) -> Result<Node, Fault> {
+fn from_json(value: ast::Value<'_>) -> Node {
     let at = value.start();
     let value = match value {
         ast::Value::NullKeyword(_) => Value::Null,
         ast::Value::BooleanLit(literal) => Value::Bool(literal.value),
         ast::Value::NumberLit(literal) => Value::Number(literal.value.into()),
         ast::Value::StringLit(literal) => Value::Text(literal.value.into_owned()),
-        ast::Value::Array(array) => Value::List(array.elements.into_iter().map(from_json).collect::<Result<_, _>>()?),
+        ast::Value::Array(array) => Value::List(array.elements.into_iter().map(from_json).collect()),
         ast::Value::Object(object) => {
-            let (mut members, mut seen) = (Vec::new(), std::collections::HashSet::new());
-            for property in object.properties {
+            let member = |property: ast::ObjectProp<'_>| {
                 let (at, key) = (property.start(), property.name.into_string());
-                if !seen.insert(key.clone()) {
-                    return Err(Fault::new(at, format!("the key {key:?} appears twice; rename or remove one")));
-                }
-                members.push(Member { at, key, node: from_json(property.value)? });
-            }
-            Value::Table(members)
+                Member { at, key, spelled: None, node: from_json(property.value) }
+            };
+            Value::Table(object.properties.into_iter().map(member).collect())
         }
     };
-    Ok(Node { at, value })
+    Node { at, value }
 }

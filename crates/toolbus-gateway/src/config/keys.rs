@@ -49,7 +49,7 @@ pub(super) const TOP: &[Key] = &[
     ("tenants", Named(&Table(&[TENANT])), "Who may call what, by name"),
     ("tools", Named(&Table(&[TOOL, OF_ANY_TOOL, ACCESS])), "Settings for one tool, by \"upstream/name\""),
     ("composites", Named(&Table(&[COMPOSITE, OF_ANY_TOOL, ACCESS])), "Tools made of other tools, by name"),
-    ("admin", Table(&[ADMIN]), "The admin API, and who approves calls"),
+    ("admin", Table(&[ADMIN]), "The console and the admin API, and who may use them"),
     ("consul", Table(&[CONSUL]), "Take the healthy services that have a tag as upstreams"),
     ("rules", List(&Table(&[RULE])), "Conditions on calls of tools"),
 ];
@@ -114,6 +114,7 @@ pub(super) const OF_COMMAND: &[Key] = &[
     ("command", Text, "The program to start"),
     ("args", TEXTS, "Its arguments"),
     ("env", Named(&Text), "Variables to set"),
+    ("env_file", Text, "A file of NAME=value lines, which `env` overrides"),
     ("inherit_env", TEXTS, "Names of variables to pass on"),
     ("cwd", Text, "Its working directory"),
 ];
@@ -164,6 +165,8 @@ const OF_BACKEND: &[Key] = &[
 /// These, [`OF_TRUST`] and [`ACCESS`] change nothing about a connection.
 pub(super) const OF_ROUTE: &[Key] = &[
     ("enabled", Flag, "With false, it is left out"),
+    ("enabled_tools", TEXTS, "Its own names of the only tools to serve"),
+    ("disabled_tools", TEXTS, "Its own names of tools to leave out"),
     ("prefix", Text, "Put before the names of its tools and prompts"),
     (
         "variants",
@@ -257,11 +260,13 @@ const STEP: &[Key] = &[
 const ADMIN: &[Key] = &[
     ("listen", Text, "The address and port"),
     ("max_approvals", Number, "Approvals in the store, until they expire"),
-    ("keys", Named(&Table(&[APPROVER])), "Who decides, by name"),
+    ("arguments", Flag, "Show the arguments of calls in the console"),
+    ("keys", Named(&Table(&[APPROVER])), "Who may use it, by name"),
 ];
 
 const APPROVER: &[Key] = &[
     ("key", Text, "At least 16 characters, or \"sha256:HEX\""),
+    ("operator", Flag, "Use all of the console, and call tools from it"),
     ("roles", TEXTS, "The roles that rules name"),
     ("tenants", TEXTS, "The tenants whose calls they see"),
     ("aliases", TEXTS, "Other names under which they call tools"),

@@ -3,16 +3,17 @@
 mod admin;
 mod auth;
 mod backend;
+mod client_list;
 mod composites;
 mod consul;
 mod document;
+mod env_file;
 mod include;
 mod keys;
 mod native;
 mod reader;
 mod rules;
 mod schema;
-mod server_list;
 mod stamps;
 mod store;
 mod surroundings;
@@ -34,7 +35,8 @@ use toolbus::{Error, ErrorKind, Limits, Result, Versions};
 
 pub(crate) use self::auth::OnBehalf;
 pub(crate) use self::backend::{BackendConfig, BackendId, Isolation, Listed};
-use self::reader::Table;
+use self::document::Node;
+use self::reader::{Read, Table};
 pub(crate) use self::stamps::Stamps;
 pub(crate) use self::store::StoreConfig;
 pub use self::surroundings::Findings;
@@ -42,7 +44,7 @@ use self::surroundings::Surroundings;
 pub(crate) use self::target::Target;
 pub(crate) use self::tools::{Per, ToolConfig};
 pub(crate) use self::upstream::{UpstreamConfig, VariantConfig};
-use crate::approval::AdminConfig;
+use crate::admin::AdminConfig;
 use crate::audit::AuditConfig;
 use crate::pins::Pins;
 use crate::policy::{Rule, Tenants};
@@ -83,7 +85,7 @@ fn from_environment(name: &str) -> Option<String> {
 }
 
 impl Config {
-    /// Reads a file: a client's list of servers if it is JSON, and otherwise `toolbus.toml`.
+    /// Reads a file: a `toolbus.toml`, or a client's list of servers.
     /// An error has a line for each fault, with its place and its fix.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_stamped(path.as_ref()).0
@@ -108,6 +110,22 @@ impl Config {
         let (path, around) = (path.as_ref(), Surroundings::new(&from_environment, true));
         read(&text_of(path, &around)?, path, &around);
         Ok(around.findings())
+    }
+
+    /// A client's list of servers as the text of a `toolbus.toml`, and the warnings about it. Variables
+    /// stay variables.
+    pub fn import(path: impl AsRef<Path>) -> Result<(String, Vec<String>)> {
+        let (path, around) = (path.as_ref(), Surroundings::new(&from_environment, true));
+        let root = around.keep(tree(&text_of(path, &around)?, path, &around));
+        if root.is_some() && !around.is_clients.get() {
+            let message = format!(
+                "{} is no client's list: it has no `mcp_servers`; `toolbus serve` reads a toolbus.toml as it is",
+                path.display()
+            );
+            return Err(Error::new(ErrorKind::Setup, message));
+        }
+        let config = finish(root.as_ref().and_then(|root| settings(root, &around)), &around)?;
+        Ok((root.iter().map(client_list::print).collect(), config.warnings))
     }
 
     /// The JSON Schema of `toolbus.toml`.
@@ -163,24 +181,36 @@ fn text_of(path: &Path, around: &Surroundings<'_>) -> Result<String> {
     around.read_text(path).map_err(|error| {
         let advice = match error.kind() {
             std::io::ErrorKind::InvalidData => "save it as UTF-8",
-            _ => "name a toolbus.toml, or a JSON file with `mcpServers`",
+            _ => "name a toolbus.toml, or a client's list of servers such as .mcp.json",
         };
         Error::new(ErrorKind::Setup, format!("cannot read {} ({error}); {advice}", path.display()))
     })
 }
 
-fn read(text: &str, path: &Path, around: &Surroundings<'_>) -> Option<Config> {
+/// The tree of a `toolbus.toml`, into which a client's list is translated.
+fn tree(text: &str, path: &Path, around: &Surroundings<'_>) -> Read<Node> {
     let (text, start) = around.add(path, text);
-    let is_json =
-        path.extension().is_some_and(|end| end == "json" || end == "jsonc") || text.trim_start().starts_with('{');
-    let config = match is_json {
-        true => document::json(text).and_then(|root| server_list::read(&Table::root(&root, around)?)),
-        false => document::toml(text, start).and_then(|mut root| {
-            include::expand(&mut root, around);
-            Ok(native::read(&Table::root(&root, around)?))
-        }),
-    };
-    around.keep(config).map(|config| Config { path: path.into(), is_blank: text.trim().is_empty(), ..config })
+    let is_json = path.extension().is_some_and(|end| end.to_string_lossy().to_lowercase().starts_with("json"))
+        || text.trim_start().starts_with(['{', '/']);
+    let mut root = if is_json { document::json(text) } else { document::toml(text, start) }?;
+    let top = Table::root(&root, around)?;
+    around.is_clients.set(is_json || (top.has("mcp_servers") && !top.has("upstreams")));
+    if around.is_clients.get() {
+        return client_list::translate(&top, path);
+    }
+    include::expand(&mut root, around);
+    Ok(root)
+}
+
+fn settings(root: &Node, around: &Surroundings<'_>) -> Option<Config> {
+    let config = native::read(&around.keep(Table::root(root, around))?);
+    // A client's folder is no place for a database.
+    Some(if around.is_clients.get() { Config { store: StoreConfig::memory(), ..config } } else { config })
+}
+
+fn read(text: &str, path: &Path, around: &Surroundings<'_>) -> Option<Config> {
+    let config = settings(&around.keep(tree(text, path, around))?, around)?;
+    Some(Config { path: path.into(), is_blank: text.trim_start_matches('\u{feff}').trim().is_empty(), ..config })
 }
 
 fn finish(config: Option<Config>, around: &Surroundings<'_>) -> Result<Config> {

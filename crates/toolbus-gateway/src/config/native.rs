@@ -10,15 +10,13 @@ use super::reader::{Field, Read, Table};
 use super::{
     Config, StoreConfig, admin, auth, composites, consul, keys, rules, schema, store, tenants, tools, upstream,
 };
-use crate::audit::AuditConfig;
+use crate::audit::{ALWAYS_REDACTED, AuditConfig};
 use crate::composite::COMPOSITES;
 use crate::pins::Pins;
-use crate::policy::Glob;
+use crate::policy::{Glob, Rule};
 
 const COMPARED: [&str; 8] =
     ["listen", "allow_anonymous", "versions", "limits", "allowed_hosts", "allowed_origins", "auth", "store"];
-const ALWAYS_REDACTED: [&str; 8] =
-    ["*passw*", "*private*key*", "*cookie*", "*secret*", "*token*", "*api*key*", "*credential*", "authorization"];
 
 pub(super) fn read(top: &Table<'_>) -> Config {
     schema::check(&top.own, &keys::FILE);
@@ -28,9 +26,10 @@ pub(super) fn read(top: &Table<'_>) -> Config {
     let mut consul = top.read("consul", Field::table).and_then(|table| consul::read(&table, &names));
     let discovered = tools::read(top, &names, &mut upstreams);
     consul.iter_mut().for_each(|consul| consul.named = discovered.clone());
-    upstreams.extend(composites::read(top, &names));
     let granting = Vec::from_iter(names.iter().copied().chain(top.has("composites").then_some(COMPOSITES)));
-    let mut config = Config { consul, ..Config::new(upstreams) };
+    let rules: Arc<[Rule]> = rules::read(top, &granting).into();
+    upstreams.extend(composites::read(top, &names, &rules));
+    let mut config = Config { consul, rules, ..Config::new(upstreams) };
     top.set("listen", &mut config.listen, Field::address);
     top.set("allow_anonymous", &mut config.allow_anonymous, Field::flag);
     config.allowed_hosts = top.each("allowed_hosts", |item| {
@@ -54,7 +53,6 @@ pub(super) fn read(top: &Table<'_>) -> Config {
     config.audit = top.read("audit", Field::table).and_then(|table| audit(&table));
     config.pins = top.read("pins", pins).map(Arc::new);
     config.tenants = tenants::read(top, &declared, &granting, config.search);
-    config.rules = rules::read(top, &granting).into();
     config.admin = top.read("admin", Field::table).map(|table| admin::read(&table, top, config.tenants.as_ref()));
     config.fingerprints = COMPARED.into_iter().filter_map(|key| Some((key, top.get(key)?.fingerprint()))).collect();
     config
@@ -88,9 +86,9 @@ fn limits(table: &Table<'_>) -> Limits {
 }
 
 fn audit(table: &Table<'_>) -> Option<AuditConfig> {
-    let redacted = table.each("redact", Field::text).into_iter().chain(ALWAYS_REDACTED.map(String::from));
+    let redacted = table.each("redact", |pattern| Ok(Glob::new(&pattern.text()?.to_lowercase())));
     Some(AuditConfig {
-        redacted: redacted.map(|pattern| Glob::new(&pattern.to_lowercase())).collect(),
+        redacted: [&redacted[..], &**ALWAYS_REDACTED].concat().into(),
         has_arguments: table.read("arguments", Field::flag).unwrap_or(false),
         queue_bytes: table.read("queue_bytes", Field::count).unwrap_or(16 << 20),
         may_drop: table.read("when_full", |field| field.choice(&[("refuse", false), ("drop", true)])).unwrap_or(false),

@@ -2,6 +2,7 @@
 //!
 //! A table reports a faulty value and goes on without it, so that one reading finds every fault.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -46,7 +47,8 @@ impl<'a> Table<'a> {
 
     fn field(&self, member: &'a Member) -> Field<'a> {
         let dot = if self.own.keys.is_empty() { "" } else { "." };
-        let keys = format!("{}{dot}{}", self.own.keys, member.key.escape_debug());
+        let keys =
+            member.spelled.clone().unwrap_or_else(|| format!("{}{dot}{}", self.own.keys, member.key.escape_debug()));
         Field { key: &member.key, key_at: member.at, keys, node: &member.node, around: self.own.around }
     }
 
@@ -65,6 +67,14 @@ impl<'a> Table<'a> {
 
     pub fn has(&self, key: &str) -> bool {
         self.present().any(|member| member.key == key)
+    }
+
+    /// Reports each key that is there twice, which JSON's syntax allows.
+    pub fn check_repeats(&self, matters: impl Fn(&str) -> bool) {
+        let mut seen = HashSet::new();
+        for Member { at, key, .. } in self.members.iter().filter(|it| matters(&it.key) && !seen.insert(&it.key)) {
+            self.report(Fault::new(*at, format!("the key {key:?} appears twice; rename or remove one")));
+        }
     }
 
     /// The value under a key, if it is there and right.
@@ -116,6 +126,16 @@ impl<'a> Field<'a> {
     pub fn fault(&self, what: &str) -> Fault {
         let subject = if self.keys.is_empty() { "the file".into() } else { format!("`{}`", self.keys) };
         Fault { subject, ..Fault::new(self.node.at, what) }
+    }
+
+    /// A member of another tree, which messages place and name as they do this value.
+    pub fn translated(&self, key: &str, value: Value) -> Member {
+        Member {
+            at: self.key_at,
+            key: key.into(),
+            spelled: Some(self.keys.clone()),
+            node: Node { at: self.node.at, value },
+        }
     }
 
     pub fn fault_in_key(&self, what: &str) -> Fault {
@@ -274,7 +294,7 @@ impl<'a> Field<'a> {
             }
         } else if let Ok(items) = self.list() {
             items.iter().for_each(|item| digest.update(item.fingerprint()));
-        } else if ["ca", "private_key"].contains(&self.key) {
+        } else if ["ca", "env_file", "private_key"].contains(&self.key) {
             digest.update(self.file().unwrap_or_else(|_| self.text().unwrap_or_default().into()));
         } else {
             digest.update(self.text().unwrap_or_default());

@@ -1,6 +1,6 @@
 //! What one reading of a config draws on, and what it finds wrong.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,8 @@ pub(super) struct Surroundings<'a> {
     pub variable: &'a dyn Fn(&str) -> Option<String>,
     /// Whether nothing will be started, so that what this machine lacks is only a warning.
     pub is_checking: bool,
+    /// Whether the file is a client's, whose commands run where the gateway does.
+    pub is_clients: Cell<bool>,
     pub stamps: RefCell<Stamps>,
     /// The names of the services that may become upstreams.
     pub discoverable: RefCell<Vec<Glob>>,
@@ -38,8 +40,8 @@ pub struct Findings {
 
 impl<'a> Surroundings<'a> {
     pub fn new(variable: &'a dyn Fn(&str) -> Option<String>, is_checking: bool) -> Self {
-        let (stamps, discoverable, sources, faults) = Default::default();
-        Self { variable, is_checking, stamps, discoverable, sources, faults }
+        let (is_clients, stamps, discoverable, sources, faults) = Default::default();
+        Self { variable, is_checking, is_clients, stamps, discoverable, sources, faults }
     }
 
     pub fn may_discover(&self, name: &str) -> bool {
@@ -52,9 +54,13 @@ impl<'a> Surroundings<'a> {
         std::fs::read(path)
     }
 
+    /// A byte order mark may say that it is UTF-16, as Windows PowerShell writes it.
     pub fn read_text(&self, path: &Path) -> io::Result<String> {
-        self.stamps.borrow_mut().add(path);
-        std::fs::read_to_string(path)
+        let bytes = self.read(path)?;
+        match encoding_rs::UTF_8.decode(&bytes) {
+            (text, _, false) => Ok(text.into_owned()),
+            _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it has bytes that are not UTF-8")),
+        }
     }
 
     /// Adds a file of settings. Returns its text without a byte order mark, and its offset.
@@ -96,6 +102,11 @@ impl<'a> Surroundings<'a> {
     /// How many faults have been reported.
     pub fn count(&self) -> usize {
         self.faults.borrow().len()
+    }
+
+    /// Of the faults since there were `count`, keeps only the errors.
+    pub fn excuse(&self, count: usize) {
+        self.faults.borrow_mut().extract_if(count.., |fault| fault.weight != Weight::Error).for_each(drop);
     }
 
     /// The value, unless there is a fault to report in its place.

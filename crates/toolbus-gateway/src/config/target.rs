@@ -1,4 +1,4 @@
-//! How an upstream is reached: the keys that both formats share.
+//! How an upstream is reached.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::sync::Arc;
 use toolbus::transport::{Http, Process, Transport};
 use toolbus::{Error, ErrorKind, Result};
 
-use super::auth;
 use super::document::Fault;
 use super::reader::{Field, Table};
+use super::{auth, env_file};
 
 /// Shorter values are not worth hiding, and would blot out ordinary words in the log.
 const SHORTEST_SECRET: usize = 8;
@@ -71,6 +71,9 @@ fn process(table: &Table<'_>, command: &Field<'_>, dir: Option<&Path>, secrets: 
     for name in table.each("inherit_env", Field::text) {
         variables.extend((around.variable)(&name).map(|value| (name, value)));
     }
+    let filed = table.read("env_file", env_file::read).unwrap_or_default();
+    secrets.extend(filed.iter().map(|(_, value)| value.clone()));
+    variables.extend(filed);
     for field in table.members("env") {
         variables.extend(around.keep(field.text_noting(secrets)).map(|value| (field.key.to_owned(), value)));
     }
@@ -81,7 +84,7 @@ fn process(table: &Table<'_>, command: &Field<'_>, dir: Option<&Path>, secrets: 
     let program =
         dir.as_ref().filter(|_| program.components().count() > 1).map_or(program.clone(), |dir| dir.join(&program));
     if around.is_checking {
-        let searched = variables.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.clone());
+        let searched = variables.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.clone());
         if which::which_in(&program, searched.or_else(|| (around.variable)("PATH")), ".").is_err() {
             around
                 .report(command.fault("names a program that this machine lacks; install it, or fix the name; its arguments go in `args`").local());

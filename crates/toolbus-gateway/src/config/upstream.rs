@@ -26,6 +26,8 @@ pub(crate) struct UpstreamConfig {
     pub access: Access,
     pub trust_annotations: bool,
     pub is_pinned: bool,
+    pub enabled_tools: Option<HashSet<String>>,
+    pub disabled_tools: HashSet<String>,
     /// What `[tools]` says, by the tool's original name.
     pub tools: HashMap<String, Arc<ToolConfig>>,
     /// The names that `[tools]` gives.
@@ -52,10 +54,17 @@ impl UpstreamConfig {
             access: Access::default(),
             trust_annotations: true,
             is_pinned: true,
+            enabled_tools: None,
+            disabled_tools: HashSet::new(),
             tools: HashMap::new(),
             renamed: HashSet::new(),
             variants,
         }
+    }
+
+    /// Whether the tool with this name of the upstream's own is served at all.
+    pub fn serves(&self, tool: &str) -> bool {
+        self.enabled_tools.as_ref().is_none_or(|only| only.contains(tool)) && !self.disabled_tools.contains(tool)
     }
 
     /// Whether callers could know one of its tools or prompts by this name.
@@ -80,7 +89,12 @@ impl VariantConfig {
 }
 
 pub(super) fn read(table: &Table<'_>) -> Option<UpstreamConfig> {
-    (table.read("enabled", Field::flag) != Some(false)).then_some(routing(table, variants(table, None)))
+    let (is_on, before) = (table.read("enabled", Field::flag) != Some(false), table.own.around.count());
+    let config = routing(table, variants(table, None));
+    if !is_on {
+        table.own.around.excuse(before);
+    }
+    is_on.then_some(config)
 }
 
 /// The settings that change nothing about a connection.
@@ -94,6 +108,9 @@ pub(super) fn routing(table: &Table<'_>, variants: Vec<VariantConfig>) -> Upstre
     });
     table.set("trust_annotations", &mut config.trust_annotations, Field::flag);
     table.set("pinned", &mut config.is_pinned, Field::flag);
+    let names = |key| HashSet::from_iter(table.each(key, Field::text));
+    (config.enabled_tools, config.disabled_tools) =
+        (table.has("enabled_tools").then(|| names("enabled_tools")), names("disabled_tools"));
     config.access = auth::access(table);
     config
 }

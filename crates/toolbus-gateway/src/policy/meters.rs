@@ -54,7 +54,12 @@ pub(crate) struct Meters {
 }
 
 /// A call counts as running until this is dropped.
-pub(crate) struct Permit<'a>(&'a Meters, Vec<u64>);
+pub(crate) struct Permit<'a>(&'a Meters, Vec<Place>);
+
+struct Place {
+    account: u64,
+    is_tools: bool,
+}
 
 impl Rate {
     pub fn parse(text: &str) -> Option<Self> {
@@ -123,7 +128,7 @@ impl Meters {
         let mut permit = Permit(self, Vec::new());
         for (charge, most) in charges.iter().filter_map(|charge| Some((charge, charge.allowance.max_concurrent?))) {
             let account = self.hasher.hash_one(&charge.account);
-            permit.1.push(account);
+            permit.1.push(Place { account, is_tools: charge.account[0] == "tool" });
             if *self.running.lock().entry(account).and_modify(|count| *count += 1).or_insert(1) > most {
                 return Err(charge.refusal(
                     "max_concurrent",
@@ -136,9 +141,16 @@ impl Meters {
     }
 }
 
+impl Permit<'_> {
+    /// Gives up the caller's places, which a composite's steps need, and keeps the tool's.
+    pub fn leave_to_steps(&mut self) {
+        drop(Self(self.0, self.1.extract_if(.., |place| !place.is_tools).collect()));
+    }
+}
+
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        for account in &self.1 {
+        for Place { account, .. } in &self.1 {
             let mut running = self.0.running.lock();
             match running.get_mut(account) {
                 Some(count @ 2..) => *count -= 1,

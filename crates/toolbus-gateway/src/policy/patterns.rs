@@ -10,6 +10,7 @@ use wildmatch::WildMatchPattern;
 use crate::catalog::Kind;
 
 /// Text in which `*` stands for any text.
+#[derive(Clone)]
 pub(crate) enum Glob {
     Any,
     Exact(String),

@@ -62,6 +62,15 @@ impl Tenants {
         self.by_name.get(name).copied()
     }
 
+    /// Someone who calls as the holders of a tenant's keys do.
+    pub fn visitor(&self, subject: &str, tenant: &str) -> toolbus::Result<Principal> {
+        let unknown = || toolbus::Error::unknown_name("tenant", tenant, self.all.iter().map(|tenant| &*tenant.name));
+        self.position(tenant).ok_or_else(unknown)?;
+        // All of a tenant's keys have the same scopes.
+        let key = self.keys.values().find(|key| key.tenant() == Some(tenant));
+        Ok(Principal::new(subject).in_tenant(tenant).with_scopes(key.into_iter().flat_map(Principal::scopes)))
+    }
+
     /// Puts the owner of a token into the tenant that it names, or else the first whose claims it has.
     pub fn place(&self, caller: Principal) -> Principal {
         if caller.tenant().is_some_and(|name| self.by_name.contains_key(name)) {

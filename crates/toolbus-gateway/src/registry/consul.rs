@@ -67,6 +67,8 @@ struct Node {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Service {
+    /// Its name.
+    service: String,
     #[serde(default)]
     address: String,
     #[serde(default)]
@@ -76,7 +78,7 @@ struct Service {
 
 impl Entry {
     fn instance(&self) -> Result<Instance, &'static str> {
-        let Service { address, port, meta } = &self.service;
+        let Service { address, port, meta, .. } = &self.service;
         let meta = |key: &str, usual| meta.as_ref().and_then(|all| all.get(key)).map_or(usual, |value| value.trim());
         let scheme = Some(meta("mcp-scheme", "http")).filter(|scheme| matches!(*scheme, "http" | "https"));
         let scheme = scheme.ok_or("its `mcp-scheme` is neither http nor https")?;
@@ -143,7 +145,9 @@ impl ConsulConfig {
     /// Whether a service of this name may become an upstream.
     pub fn allows(&self, name: &str) -> bool {
         let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
-        is_plain && self.services.iter().any(|glob| glob.matches(name)) && !self.taken.iter().any(|own| own == name)
+        is_plain
+            && self.services.iter().any(|glob| glob.matches(name))
+            && !self.taken.iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 
     pub(super) fn upstream(&self, name: &str, instances: &[Instance]) -> UpstreamConfig {
@@ -242,7 +246,9 @@ impl ConsulConfig {
 
 /// A weight of 0 takes an instance out of service.
 fn note(name: &str, entries: Vec<Entry>, findings: &Findings) {
-    let (usable, faults): (Vec<_>, Vec<_>) = entries.iter().map(Entry::instance).partition(Result::is_ok);
+    // Consul's query ignores case. Rules do not, so `Orders` must not get the servers of `orders`.
+    let own = entries.iter().filter(|entry| entry.service.service == name);
+    let (usable, faults): (Vec<_>, Vec<_>) = own.map(Entry::instance).partition(Result::is_ok);
     let mut instances = Vec::from_iter(usable.into_iter().flatten().filter(|instance| instance.weight > 0));
     instances.sort();
     instances.dedup_by(|a, b| a.url == b.url);

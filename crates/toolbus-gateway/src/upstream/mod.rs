@@ -10,7 +10,7 @@ mod supervisor;
 mod unfinished;
 mod variant;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::Instant;
+use toolbus::toolkit::Entry;
 use toolbus::{BoxFuture, Handler, Payload, Principal, Request, Result};
 
 use self::backend::{Backend, Role};
@@ -139,6 +140,17 @@ impl Upstream {
         offers.retain(|offer| offer.listing.strong_count() > 0);
         offers.push(offer.clone());
         offer
+    }
+
+    /// How a tool differs from its pin.
+    pub fn objection(&self, tool: &Entry) -> Option<String> {
+        self.pins.as_ref()?.objection(self.name(), tool)
+    }
+
+    /// Some of the warnings under this config.
+    pub fn notes(&self) -> Vec<String> {
+        let notes = self.notes.lock();
+        BTreeSet::from_iter(notes.iter()).into_iter().take(50).cloned().collect()
     }
 
     /// Logs a warning, once for each config.

@@ -1,14 +1,14 @@
 //! A server's processes or sessions: one for each caller that must not share with others.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use toolbus::client::{Client, ClientBuilder};
+use toolbus::client::{Client, ClientBuilder, Traffic};
 use toolbus::toolkit::{Catalog, Connection, Place, Quota};
 use toolbus::transport::Transport;
 use toolbus::{BoxFuture, Handler, Limits, Next, Payload, Principal, Request, Result};
@@ -17,11 +17,15 @@ use tracing::{Instrument, Span};
 use super::instance::Instance;
 use crate::config::{BackendConfig, Isolation, Listed, OnBehalf, Target};
 
+const KEPT_LINES: usize = 50;
+
 pub(super) struct Pool {
     /// Reads the common lists, and serves the anonymous caller and whoever may share with them.
     pub main: Connection,
     /// Names the upstream in what its connections log.
     pub span: Span,
+    /// The last lines that its processes wrote besides MCP.
+    pub output: Arc<Mutex<VecDeque<String>>>,
     name: String,
     config: Arc<BackendConfig>,
     limits: Limits,
@@ -61,11 +65,22 @@ impl Pool {
         if !config.roots.is_empty() {
             builder = builder.roots(config.roots.clone());
         }
-        let builder = target.secrets.iter().fold(builder, ClientBuilder::redact);
+        let output = Arc::<Mutex<VecDeque<String>>>::default();
+        let kept = output.clone();
+        let builder = target.secrets.iter().fold(builder, ClientBuilder::redact).tap(move |kind, line| {
+            if matches!(kind, Traffic::Stderr | Traffic::Noise) {
+                let mut kept = kept.lock();
+                if kept.len() == KEPT_LINES {
+                    kept.pop_front();
+                }
+                kept.push_back(format!("{:.500}", String::from_utf8_lossy(line)));
+            }
+        });
         let span = tracing::error_span!(target: "toolbus::upstream", parent: None, "upstream", name = upstream);
         Self {
             main: span.in_scope(|| connect(&builder, &target.transport, config.isolation)),
             span,
+            output,
             name: format!("upstream `{}`", upstream.escape_debug()),
             instances: Mutex::default(),
             quota: Quota::new("instances for callers", "max_instances", config.max_instances, limits.tenant_share),

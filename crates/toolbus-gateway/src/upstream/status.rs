@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use serde_json::{Value, json};
 use toolbus::Revision;
 
-use super::{Upstream, Variant};
+use super::{Backend, Upstream, Variant};
 
 /// How an upstream is doing. It prints as one line, such as `up (2025-11-25): 3 tools`.
 #[derive(Clone, Debug)]
@@ -51,6 +52,20 @@ impl Upstream {
             is_starting: self.variants.iter().any(is_starting),
             text: Vec::from_iter(self.variants.iter().map(describe)).join("; "),
         }
+    }
+}
+
+impl Backend {
+    /// For the console.
+    pub fn report(&self) -> Value {
+        let state = self.state.lock().clone();
+        json!({
+            "is_up": state.is_up(),
+            "state": state.to_string(),
+            "is_paused": self.breakers.is_any_open(),
+            "running": self.concurrency.running(),
+            "output": self.pool.as_ref().ok().map(|pool| pool.output.lock().clone()),
+        })
     }
 }
 

@@ -8,7 +8,8 @@ use http::{HeaderMap, Method, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
-use toolbus_core::transport::{Inbox, encode};
+use toolbus_core::client::Traffic;
+use toolbus_core::transport::Inbox;
 use toolbus_core::{Context, Error, ErrorKind, Result};
 use toolbus_protocol::{Message, Packet, Payload, RequestId, Revision, RpcError};
 
@@ -116,7 +117,7 @@ impl Remote {
     }
 
     pub fn encode(&self, revision: Revision, message: &Message) -> Result<Bytes> {
-        let (bytes, limits) = (encode(revision, None, message), self.inbox.limits());
+        let (bytes, limits) = (self.inbox.encode(revision, message), self.inbox.limits());
         if bytes.len() <= limits.max_message_bytes {
             Ok(bytes)
         } else {
@@ -153,6 +154,7 @@ impl Remote {
 
     /// Passes on what a body or an event holds, and returns the answer to `owner` if it is there.
     fn deliver(&self, bytes: Bytes, owner: Option<Owner<'_>>) -> Option<Result<Payload>> {
+        self.inbox.tap(Traffic::Received, &bytes);
         let is_ours =
             |id: &Option<RequestId>| owner.is_some_and(|(ours, _)| id.as_ref().is_none_or(|id| *id == ours.into()));
         let one = |message| match message {
@@ -189,6 +191,7 @@ impl Remote {
         if let Some(token) = token {
             bytes = String::from_utf8_lossy(&bytes).replace(&token, "[hidden]").into();
         }
+        self.inbox.tap(Traffic::Received, &bytes);
         let rpc = match Packet::parse(bytes.clone(), self.inbox.limits().max_depth) {
             Ok(Packet::Single(Message::Response { id, outcome: Err(error) })) => Some((error, id.is_some())),
             _ => None,

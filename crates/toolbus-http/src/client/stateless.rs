@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode};
-use toolbus_core::transport::encode;
 use toolbus_core::{Error, ErrorKind, Request, Result, mirror};
 use toolbus_protocol::{Message, Method, Packet, Payload, Revision, RpcError};
 
@@ -55,7 +54,7 @@ async fn refuses_discovery(remote: &Remote, revision: Revision, refused: Bytes) 
         return false;
     };
     params.fields = Default::default();
-    let body = encode(revision, None, &Message::Request { id, method: Method::Discover, params });
+    let body = remote.inbox.encode(revision, &Message::Request { id, method: Method::Discover, params });
     let headers = |headers: &mut HeaderMap| {
         name_request(revision, &Method::Discover, headers);
         Ok(())

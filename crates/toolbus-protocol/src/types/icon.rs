@@ -79,6 +79,20 @@ impl Icon {
         source && self.mime_type.as_deref().is_none_or(known)
     }
 
+    /// The image in a `data:` URI, if that is base64 and its content is of the type that it claims.
+    ///
+    /// ```
+    /// # use toolbus_protocol::types::Icon;
+    /// assert_eq!(Icon::embed("<svg/>").bytes().as_deref(), Some(&b"<svg/>"[..]));
+    /// assert_eq!(Icon::new("data:image/png;base64,PHN2Zy8+").bytes(), None);
+    /// ```
+    pub fn bytes(&self) -> Option<Vec<u8>> {
+        let (head, data) = self.src.split_once(',').filter(|_| self.is_safe())?;
+        let head = head.to_ascii_lowercase().replace("image/jpg", "image/jpeg");
+        let claimed = head.strip_prefix("data:")?.strip_suffix(";base64")?.split(';').next();
+        BASE64_STANDARD.decode(data).ok().filter(|file| sniff(file) == claimed)
+    }
+
     /// The best [safe](Icon::is_safe) icon to show `pixels` wide on this background.
     ///
     /// The theme counts first. Then comes the exact size, a scalable icon, the nearest larger

@@ -104,6 +104,10 @@ impl TaskStore for Redis {
     fn list<'a>(&'a self, owner: &'a str, after: Option<&'a str>, limit: usize) -> BoxFuture<'a, Result<Vec<String>>> {
         self.script("list", (owner, after.unwrap_or_default(), limit))
     }
+
+    fn latest<'a>(&'a self, scope: &'a str, limit: usize) -> BoxFuture<'a, Result<Vec<String>>> {
+        self.script("latest", (scope, limit))
+    }
 }
 
 impl ValueStore for Redis {

@@ -96,6 +96,10 @@ function methods.list(owner, after, limit)
   return redis.call("ZRANGE", own, first, first + limit - 1)
 end
 
+function methods.latest(scope, limit)
+  return redis.call("ZREVRANGEBYSCORE", "toolbus:tasks:" .. scope, "+inf", "(" .. whole(now), "LIMIT", 0, limit)
+end
+
 -- A value that is there has a "+" before it, and "" stands for none.
 function methods.swap(key, expected, new, lifetime)
   local old = redis.call("GET", key)

@@ -177,6 +177,16 @@ impl TaskStore for Sqlite {
             query.query_map((owner, now, after, limit as i64), |row| row.get(0))?.collect()
         })
     }
+
+    fn latest<'a>(&'a self, scope: &'a str, limit: usize) -> BoxFuture<'a, Result<Vec<String>>> {
+        let scope = scope.to_owned();
+        self.run(move |db, now| {
+            let mut query = db.prepare_cached(
+                "SELECT id FROM tasks WHERE scope = ?1 AND expires > ?2 ORDER BY expires DESC LIMIT ?3",
+            )?;
+            query.query_map((scope, now, limit as i64), |row| row.get(0))?.collect()
+        })
+    }
 }
 
 impl ValueStore for Sqlite {

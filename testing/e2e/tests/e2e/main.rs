@@ -3,6 +3,8 @@
 #![cfg(unix)]
 
 mod auth;
+mod cli;
+mod console;
 mod context;
 mod docs;
 mod gateway;

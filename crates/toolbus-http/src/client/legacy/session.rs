@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method as Verb, StatusCode};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
-use toolbus_core::transport::{encode, spawn_if_running};
+use toolbus_core::transport::spawn_if_running;
 use toolbus_core::{Backoff, Context, Error, ErrorKind, Request, Result};
 use toolbus_protocol::{Message, Method, Object, Payload, RequestId, Revision, RpcError};
 use tracing::Instrument;
@@ -84,7 +84,10 @@ impl Session {
     /// could, and a wrong guess would run a call twice.
     async fn is_gone(&self, revision: Revision) -> bool {
         let id = RequestId::String(format!("ping-{}", self.pings.fetch_add(1, Ordering::Relaxed)).into());
-        let ping = encode(revision, None, &Message::Request { id, method: Method::Ping, params: Payload::default() });
+        let ping = self
+            .remote
+            .inbox
+            .encode(revision, &Message::Request { id, method: Method::Ping, params: Payload::default() });
         let Ok(response) = self.http(Verb::POST, None, ping).await else { return false };
         let lacks_ping = |rejection: &Rejection| {
             matches!(rejection.rpc, Some((RpcError { code: RpcError::METHOD_NOT_FOUND, .. }, _)))

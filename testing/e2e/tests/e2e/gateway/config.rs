@@ -41,7 +41,7 @@ fn a_fault_shows_the_file_the_line_and_the_fix() {
     }
     for (text, place, fix) in [
         ("", "1:1", "empty"),
-        ("{\"servers\": {}}", "1:13", "must be named `mcpServers`"),
+        ("{\"mcpservers\": {}}", "1:16", "must be named `mcpServers`"),
         ("{\"mcpServers\": {\"a\": {\"comand\": \"x\"}}}", "1:33", "did you mean `command`?"),
         ("[]", "1:1", "the file must be a table"),
         ("{\"other\": {}}", "1:1", "no `mcpServers`"),
@@ -79,7 +79,7 @@ fn deep_nesting_is_refused() {
 async fn serves_a_list_of_servers_as_it_was_saved() {
     let served = serve(sample("sample")).await;
     let servers = json!({ "theme": "dark", "mcpServers": {
-        "Team Notes": { "command": UPSTREAM, "env": { "N": 50, "B": true, "GONE": null }, "alwaysAllow": [], "oauth": {} },
+        "Team Notes": { "command": UPSTREAM, "env": { "N": 50, "B": true, "GONE": null }, "alwaysAllow": [], "oauth": { "clientId": "a" } },
         "feed": { "type": "sse", "url": served.url.replace("/mcp", "/sse") },
         "bare": { "url": served.url.replace("/mcp", "/sse") },
         "off": { "command": "x", "disabled": true },

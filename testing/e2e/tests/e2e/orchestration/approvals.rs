@@ -104,7 +104,7 @@ async fn an_approval_is_for_one_caller_one_call_and_one_use() {
         let records = site.audit("cat has denied it").await;
         let about = records.iter().filter(|it| it["approval"] == id && it["outcome"] != "cancelled");
         let about = Vec::from_iter(about.map(|it| format!("{} {}", it["principal"], it["outcome"]).replace('"', "")));
-        assert_eq!(about, ["ann refused", "cat approved", "cat refused", "ann ok"]);
+        assert_eq!(about, ["ann refused", "dan refused", "cat approved", "cat refused", "ann ok"]);
     }
 }
 
@@ -184,4 +184,60 @@ fn a_rule_needs_an_approver_with_a_key_of_their_own() {
     says(parse(&(by_url("up", "http://localhost/") + rule)).err().unwrap(), &["add [admin.keys.NAME]"]);
     let shared = Admin(1).config("").replace("ann-admin", "ann");
     says(parse(&(by_url("up", "http://localhost/") + &shared)).err().unwrap(), &["give each its own"]);
+}
+
+#[tokio::test]
+async fn a_confirmation_that_a_reload_adds_is_asked_of_a_held_call() {
+    let (site, admin) = (Site::new(MODERN).await, Admin(steady_port()));
+    let rig = with_admin(&site.config(&admin.config(""))).await;
+    let task = start(&caller(&rig.url, "ann", MODERN).await, "up__act", json!({ "name": "a" })).await;
+    let id = admin.pending("ann", json!({ "name": "a" })).await;
+    rig.reload(&site.config(&admin.config("[[rules]]\neffect = \"confirm\"\ntools = [\"up/act\"]")));
+    assert_eq!(admin.ask("cat", "POST", &format!("/{id}/approve")).await.0, 200);
+    until_status(&task, TaskStatus::InputRequired).await;
+    assert_eq!((site.journal.count("did a"), text_of(&task).await), (0, "a".into()));
+}
+
+const HELD_STEP: &str = r#"steps.first = { tool = "up/redo", args.name = "'first'", compensate = { tool = "up/redo", args.name = "'undo'" } }
+    steps.held = { tool = "up/act", args.name = "'held'", after = ["first"] }
+    output = "steps.held"
+"#;
+
+#[tokio::test]
+async fn a_held_step_is_dropped_when_another_fails() {
+    let (site, admin) = (Site::new(MODERN).await, Admin(steady_port()));
+    let failing =
+        r#"steps.bad = { tool = "up/redo", args = { name = "'bad'", waits_for = "'go'" }, after = ["first"] }"#;
+    let rig = with_admin(&site.config(&admin.config(&composite(&format!("{HELD_STEP}{failing}"))))).await;
+    let task = start(&caller(&rig.url, "ann", MODERN).await, "all", json!({})).await;
+    admin.pending("ann", json!({ "name": "held" })).await;
+    site.journal.note("go");
+    says(text_of(&task).await, &["`bad` failed", "`first` had run, and was undone"]);
+    assert_eq!(site.journal.count("did held"), 0);
+}
+
+#[tokio::test]
+async fn a_held_step_outlasts_restarts_and_an_upstream_that_is_away() {
+    let (mut site, admin, port) = (Site::new(MODERN).await, Admin(steady_port()), steady_port());
+    let store = format!("sqlite://{}", site.path("tasks.db"));
+    let path = site.file("toolbus.toml", &store, &(admin.config(&composite(HELD_STEP)) + "\n"));
+    std::fs::write(&path, format!("limits.max_task_attempts = 1\n{}", std::fs::read_to_string(&path).unwrap()))
+        .unwrap();
+    let mut first = run_gateway_at(&path, port).await;
+    let task = start(&caller(&first.url, "ann", MODERN).await, "all", json!({})).await;
+    let id = admin.pending("ann", json!({ "name": "held" })).await;
+    eventually(async || task.get().await.unwrap().status_message.is_some_and(|it| it.contains("approval"))).await;
+    assert!(signal("TERM", first.child.id().unwrap()));
+    soon(first.child.wait()).await.unwrap();
+
+    let _second = run_gateway_at(&path, port).await;
+    site.served.stop().await;
+    assert_eq!(admin.ask("cat", "POST", &format!("/{id}/approve")).await.0, 200);
+    eventually(async || task.get().await.unwrap().status_message.is_some_and(|it| it.contains("`held` waits"))).await;
+    let _back =
+        serve_with(Server::new("shop", "1").items(Shop(site.journal.clone())), &site.served.address(), |it| it).await;
+    assert_eq!(
+        (text_of(&task).await, site.journal.entries()),
+        ("held".into(), vec!["did first".into(), "did held".into()])
+    );
 }

@@ -210,3 +210,53 @@ fn a_check_finds_cycles_unknown_steps_and_bad_expressions() {
         says(parse(&(by_url("up", "http://localhost/") + &composite(&body))).err().unwrap(), &["toolbus.toml:", fault]);
     }
 }
+
+#[tokio::test]
+async fn what_goes_wrong_after_a_step_has_succeeded_is_compensated() {
+    let first = r#"input.properties.any = {}
+        steps.a = { tool = "up/act", args.name = "'a'", compensate = { tool = "up/act", args.name = "'undo'" } }
+        steps.b = { tool = "up/mirror", args.value = "[input.any, input.any]", after = ["a"], fallback = "0" }
+    "#;
+    let asking = "steps.c = { tool = \"up/pay\", for_each = \"steps.b.value\", args.id = \"1\" }\noutput = \"1\"";
+    let fails = "steps.c = { tool = \"up/pay\", args.id = \"1\" }\nsteps.d = { tool = \"up/act\", args.name = \"'bad'\", after = [\"b\"] }\noutput = \"1\"";
+    for (rest, size, told) in [
+        ("output.id = \"1\"\noutput_schema.properties.id.type = \"string\"", 1, "does not fit its output schema"),
+        (asking, 22_000, "too large to travel with a question"),
+        (
+            "steps.c = { tool = \"up/mirror\", args.value = \"steps.b\", fallback = \"0\" }\noutput = \"1\"",
+            15_000,
+            "`c` is lost",
+        ),
+        (fails, 1, "`c` had begun, and its question was dropped"),
+    ] {
+        let site = Site::new(MODERN).await;
+        let rig = gateway(&format!(
+            "limits.max_message_bytes = 100000\n{}",
+            site.config(&composite(&format!("{first}{rest}")))
+        ))
+        .await;
+        let client = rig.connect(MODERN).await;
+        says(
+            refused(client.confirm(), "all", json!({ "any": "x".repeat(size) })).await,
+            &[told, "`a` had run, and was undone"],
+        );
+        let long: toolbus::Json = r#"{"any": 123456789012345678901}"#.parse().unwrap();
+        says(client.call_tool("all", long).await.unwrap().text(), &["would be rounded"]);
+    }
+}
+
+#[tokio::test]
+async fn steps_take_turns_within_their_callers_limits_and_a_compensation_waits_for_its_rate() {
+    let site = Site::new(MODERN).await;
+    let steps = composite(
+        r#"input.properties.names = {}
+        steps.each = { tool = "up/act", for_each = "input.names", args.name = "item", compensate = { tool = "up/redo", args.name = "'undo'" } }
+        output = "steps.each""#,
+    );
+    let tenant = "[toolsets]\nall = [\"*/*\"]\n[tenants.a]\nkeys = [\"0123456789abcdef\"]\ntoolsets = [\"all\"]\nmax_concurrent = 1\n";
+    let rig = gateway(&site.config(&format!("{steps}{tenant}[tools.\"up/redo\"]\nrate = \"1/s\""))).await;
+    let client = rig.connect_as(Principal::new("ann").in_tenant("a")).await;
+    assert_eq!(data(&client, "all", json!({ "names": ["x", "y", "z"] })).await, json!(["x", "y", "z"]));
+    let told = refused(&client, "all", json!({ "names": ["x", "y", "bad"] })).await;
+    assert_eq!((told.matches("was undone").count(), site.journal.count("did undo")), (2, 2), "{told}");
+}

@@ -96,3 +96,18 @@ async fn each_address_of_a_name_is_a_replica() {
     let reply = http.fetch(http::Method::GET, &Default::default(), Default::default(), 4096).await.unwrap();
     says(String::from_utf8_lossy(reply.body()), &["pods.localhost"]);
 }
+
+#[tokio::test]
+#[ignore = "needs consul"]
+async fn a_name_in_another_case_gets_none_of_a_services_instances() {
+    let (consul, real, other) = (Consul::start().await, serve(sample("real")).await, serve(sample("other")).await);
+    consul.put("service/register", service("a", "shop", &real, json!({}))).await;
+    consul.put("service/register", service("b", "Shop", &other, json!({}))).await;
+    let rig = gateway(&format!("[consul]\nurl = {:?}\n", consul.url)).await;
+    let client = rig.connect(MODERN).await;
+    assert_eq!(rig.gateway.upstreams().iter().filter(|status| !status.to_string().contains("replicas")).count(), 2);
+    says(
+        call(&client, "Shop__whoami", json!({})).await + &call(&client, "shop__whoami", json!({})).await,
+        &["other ", "real "],
+    );
+}

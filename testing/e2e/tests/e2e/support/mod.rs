@@ -107,10 +107,14 @@ impl Served {
         self.url.split('/').nth(2).unwrap().into()
     }
 
-    /// Stops this server, and serves another at the same address.
-    pub async fn replace(mut self, server: Server) -> Self {
+    pub async fn stop(&mut self) {
         self.endpoint.shutdown().begin();
         (&mut self.task).await.unwrap();
+    }
+
+    /// Stops this server, and serves another at the same address.
+    pub async fn replace(mut self, server: Server) -> Self {
+        self.stop().await;
         serve_with(server, &self.address(), |http| http).await
     }
 

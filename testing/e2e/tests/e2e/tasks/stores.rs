@@ -65,6 +65,7 @@ async fn caps_expiry_and_lists(store: &dyn Store) {
     assert_eq!(store.list("b", None, 2).await.unwrap(), ["b3", "b2"]);
     assert_eq!(store.list("b", Some("b2"), 2).await.unwrap(), ["b1"]);
     assert_eq!(store.list("b", Some("b0"), 9).await.unwrap().len(), 3);
+    assert_eq!(store.latest("b", 2).await.unwrap(), ["b1", "b2"]);
     assert!(store.list("c", None, 9).await.unwrap().is_empty());
     eventually(async || store.lapsed("b", 2).await.unwrap().len() == 2).await;
 }

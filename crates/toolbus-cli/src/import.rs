@@ -1,0 +1,37 @@
+//! `toolbus import`.
+
+use std::path::PathBuf;
+
+use toolbus::{Error, Result};
+use toolbus_gateway::Config;
+
+use crate::terminal::{print, warn};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It reads the files of Claude Desktop, Claude Code, VS Code, Cursor, Windsurf, Gemini CLI, Zed and Codex.
+Variables stay variables, and no value from the environment is printed.
+
+Examples:
+  toolbus import .vscode/mcp.json > toolbus.toml
+  toolbus import ~/.codex/config.toml >> toolbus.toml"
+)]
+pub(crate) struct Import {
+    /// A client's list of servers
+    file: PathBuf,
+}
+
+impl Import {
+    pub fn run(self) -> Result<()> {
+        let (text, warnings) = Config::import(&self.file)?;
+        warnings.iter().for_each(|warning| warn(warning));
+        if text.is_empty() {
+            return Err(Error::msg(format!(
+                "{} lists no server that toolbus can reach; name another file",
+                self.file.display()
+            )));
+        }
+        print(&text);
+        Ok(())
+    }
+}

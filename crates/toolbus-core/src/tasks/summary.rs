@@ -1,0 +1,81 @@
+//! The tasks of all callers, as their server's operator sees them.
+
+use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use toolbus_protocol::Json;
+use toolbus_protocol::types::Task;
+
+use super::Tasks;
+use crate::replicas::store_failed;
+use crate::{Context, Result};
+
+/// Which call a task is, so that a list need not read its arguments.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Label {
+    pub tool: Option<String>,
+    subject: Option<String>,
+    tenant: Option<String>,
+    trace_id: Option<String>,
+}
+
+impl Label {
+    pub fn of(context: &Context) -> Self {
+        Self {
+            tool: None,
+            subject: context.principal().map(|caller| caller.subject().into()),
+            tenant: context.snapshot.tenant().map(String::from),
+            trace_id: context.snapshot.trace_id(),
+        }
+    }
+}
+
+/// A task without its arguments, questions and result.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TaskSummary {
+    /// Its id, status and times.
+    pub task: Task,
+    /// The name that was called.
+    pub tool: Option<String>,
+    /// Its caller.
+    pub subject: Option<String>,
+    /// Its caller's tenant.
+    pub tenant: Option<String>,
+    /// The trace of the call that made it.
+    pub trace_id: Option<String>,
+    /// The params of its last progress.
+    pub progress: Option<Json>,
+    /// Whether it has completed with a result that has `isError`.
+    pub is_error: bool,
+}
+
+impl Tasks {
+    /// The latest tasks, whoever owns them. This is for an operator, and checks no caller.
+    pub async fn latest(&self, limit: usize) -> Result<Vec<TaskSummary>> {
+        let ids = self.replicas().store().latest(self.replicas().name(), limit).await.map_err(store_failed)?;
+        let mut all = Vec::new();
+        // Each record holds its result, which may be large.
+        for some in ids.chunks(8) {
+            all.extend(
+                try_join_all(Vec::from_iter(some.iter().map(|id| self.summary(id)))).await?.into_iter().flatten(),
+            );
+        }
+        Ok(all)
+    }
+
+    /// One task, whoever owns it.
+    pub async fn summary(&self, id: &str) -> Result<Option<TaskSummary>> {
+        let found = if self.could_have(id) { self.load(id).await? } else { None };
+        Ok(found.map(|(_, record)| {
+            let result = record.result.as_ref().and_then(|result| result.to_object().ok());
+            let is_error = result.is_some_and(|result| result.get("isError") == Some(&Json::TRUE));
+            let (task, Label { tool, subject, tenant, trace_id }) = (record.task(id), record.label);
+            TaskSummary { task, tool, subject, tenant, trace_id, progress: record.progress, is_error }
+        }))
+    }
+
+    /// Cancels a task, whoever owns it. One that has ended stays as it is.
+    pub async fn abort(&self, id: &str) -> Result<()> {
+        self.cancel(id, None).await.map(drop)
+    }
+}

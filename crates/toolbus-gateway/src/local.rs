@@ -1,0 +1,62 @@
+//! A config's servers for one short-lived client in this process, such as a command.
+
+use std::time::Duration;
+
+use toolbus::client::{Client, ClientBuilder};
+use toolbus::transport::Memory;
+use toolbus::{Error, ErrorKind, Result};
+
+use crate::config::StoreConfig;
+use crate::{Config, Gateway};
+
+impl Config {
+    /// The names of the upstreams that are servers.
+    pub fn upstream_names(&self) -> impl Iterator<Item = &str> {
+        self.upstreams.iter().filter(|upstream| !upstream.is_builtin()).map(|upstream| &*upstream.name)
+    }
+
+    /// Connects to one upstream, with no gateway between.
+    pub async fn connect(&self, upstream: &str, client: ClientBuilder) -> Result<Client> {
+        let own = self.upstreams.iter().filter(|it| *it.name == *upstream);
+        let server = own.flat_map(|it| &it.variants).flat_map(|variant| &variant.replicas).next();
+        let server = server.ok_or_else(|| Error::unknown_name("upstream", upstream, self.upstream_names()))?;
+        let target = server.target.clone()?;
+        let client = target.secrets.iter().fold(client, ClientBuilder::redact);
+        client.versions(server.versions).connect_timeout(server.connect_timeout).connect(target.transport).await
+    }
+
+    /// Leaves out the upstreams that a call of this tool or prompt cannot need.
+    pub(crate) fn narrow_to(&mut self, name: &str) {
+        let mut owners = self.upstreams.iter().filter(|upstream| upstream.may_have(name)).peekable();
+        // A composite needs its steps' upstreams, and a misspelled name needs the others for a suggestion.
+        if owners.peek().is_some() && owners.all(|upstream| !upstream.is_builtin()) {
+            self.upstreams.retain(|upstream| upstream.may_have(name));
+        }
+    }
+}
+
+impl Gateway {
+    /// Starts a gateway for one client, and returns that client's transport. The client is a caller of
+    /// `tenant`, or else is granted everything. With a `name`, only the upstreams start that such a tool
+    /// or prompt may need.
+    ///
+    /// Rules and the audit log apply. The store does not, since a running gateway may be using it, so
+    /// a call that needs approval is refused.
+    pub async fn start_for_one(mut config: Config, tenant: Option<&str>, name: Option<&str>) -> Result<(Self, Memory)> {
+        let principal = match (tenant, &config.tenants) {
+            (Some(tenant), Some(all)) => Some(all.visitor("local", tenant)?),
+            (Some(_), None) => {
+                return Err(Error::new(ErrorKind::InvalidParams, "the config has no `[tenants]`; name none"));
+            }
+            (None, _) => None,
+        };
+        config.tenants.take_if(|_| tenant.is_none());
+        name.inspect(|name| config.narrow_to(name));
+        (config.store, config.admin, config.search) = (StoreConfig::memory(), None, false);
+        config.tenants.iter_mut().flat_map(|tenants| &mut tenants.all).for_each(|tenant| tenant.search = false);
+        config.startup_wait = Duration::from_secs(86_400);
+        let gateway = Self::start(config).await?;
+        let transport = principal.into_iter().fold(Memory::new(gateway.endpoint()), Memory::principal);
+        Ok((gateway, transport))
+    }
+}

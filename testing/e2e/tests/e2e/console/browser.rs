@@ -1,0 +1,62 @@
+//! The pages, in Chromium. `testing/peers/console.js` has the steps.
+
+use super::*;
+use crate::interop::PEERS;
+
+const MARKUP: &str = "<img src=x onerror=alert(1)><script>alert(2)</script><b>bold</b>";
+const SVG: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8" onload="alert(3)"><script>alert(4)</script><image href="/leak"/></svg>"#;
+
+#[tokio::test]
+#[ignore = "needs Node.js and Chromium"]
+async fn an_operator_finds_calls_traces_and_approves_and_markup_stays_text() {
+    let (_dir, journal) = file("journal", "");
+    let (desk, jobs) = (serve(order_desk::server()).await, serve(e2e::jobs(journal.as_ref())).await);
+    let icon = Icon::embed(SVG);
+    let marked = mock::mock(move |seen| match &*seen.method {
+        "tools/list" => seen.result(json!({ "tools": [{
+            "name": MARKUP,
+            "title": MARKUP,
+            "description": MARKUP,
+            "icons": [{ "src": "https://icons.invalid/leak.png" }, icon],
+            "annotations": { "destructiveHint": true },
+            "inputSchema": { "type": "object", "properties": { MARKUP: { "type": "string", "description": MARKUP }, "n": { "type": "integer" } } },
+        }]})),
+        "tools/call" => seen.result(json!({ "content": [
+            { "type": "text", "text": MARKUP },
+            Content::from(Image::from_bytes(SVG, "image/svg+xml")),
+            { "type": "resource_link", "name": MARKUP, "uri": "javascript:alert(5)" },
+        ]})),
+        _ => None,
+    })
+    .await;
+    let rest = format!(
+        r#"[composites.twice]
+        description = "Look up two orders."
+        steps.one = {{ tool = "orders/query_order", args.order_id = "'A-1001'" }}
+        steps.two = {{ tool = "orders/query_order", args.order_id = "'A-1002'" }}
+        output.customer = "steps.two.customer"
+        [[rules]]
+        effect = "approve"
+        role = "finance"
+        tools = ["marked/*"]
+        when = "has(args.n)"
+        {}"#,
+        people()
+    );
+    let upstreams = [("orders", &desk.url), ("jobs", &jobs.url), ("marked", &marked.url)];
+    let console = Console::start(&(String::from_iter(upstreams.map(|(name, url)| by_url(name, url))) + &rest)).await;
+    let ann = console.caller("ann").await;
+    let name = tool_names(&ann).await.into_iter().find(|name| name.starts_with("marked")).unwrap();
+    let held =
+        tokio::spawn(
+            async move { call(&ann, &name, json!({ MARKUP: format!("{MARKUP}\u{202e}"), "n": u64::MAX })).await },
+        );
+
+    let mut node = tokio::process::Command::new("node");
+    let output =
+        node.args(["console.js", &console.origin, &key("oli"), MARKUP]).current_dir(PEERS).output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    says(soon(held).await.unwrap(), &[MARKUP]);
+    assert_eq!(marked.seen("tools/call").len(), 2);
+    assert_eq!(e2e::Journal(journal.into()).entries(), ["paid 12", "holding 3", "ended 3"]);
+}

@@ -1,0 +1,122 @@
+// Drives the console in Chromium: node console.js ORIGIN KEY MARKUP
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { chromium } from "playwright-core";
+
+const [origin, key, markup] = process.argv.slice(2);
+const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+const browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
+const page = await browser.newPage();
+
+const incidents = [];
+page.on("dialog", (dialog) => (incidents.push(`a script ran: ${dialog.message()}`), dialog.dismiss()));
+page.on("pageerror", (error) => incidents.push(String(error)));
+page.on(
+  "console",
+  (message) => /Content Security Policy|Trusted/.test(message.text()) && incidents.push(message.text()),
+);
+page.on("request", (request) => {
+  const url = request.url();
+  if (!(url.startsWith(origin) || url.startsWith("data:")) || /\/(leak|x)$/.test(url))
+    incidents.push(`it loaded ${url}`);
+});
+
+const main = page.getByRole("main");
+const open = (name) => page.getByRole("navigation").getByRole("link", { name }).click();
+const press = (name) => main.getByRole("button", { name, exact: true }).click();
+const follow = (name) => main.getByRole("link", { name }).first().click();
+const see = (text, inside = main) => inside.getByText(text).first().waitFor();
+const outcome = main.locator("section");
+
+async function markupIsText() {
+  await see(markup);
+  assert.equal(
+    await main.locator('script, img[src="x"], a[href^="javascript"], b:text-is("bold"), svg[onload]').count(),
+    0,
+  );
+}
+
+async function tryTool(search, fields = {}) {
+  await open("Catalog");
+  await main.getByRole("listitem").first().waitFor();
+  await page.keyboard.press("/");
+  await page.keyboard.type(search);
+  await follow("Try it");
+  for (const [name, value] of Object.entries(fields)) await main.locator("form").getByLabel(name).first().fill(value);
+  await press("Call");
+}
+
+try {
+  await page.goto(origin);
+  await page.getByLabel("Admin key").fill("not-a-key");
+  await page.keyboard.press("Enter");
+  await see("That is not one of the gateway's admin keys.");
+  await page.getByLabel("Admin key").fill(key);
+  await page.keyboard.press("Enter");
+
+  await main.getByLabel("Tenant").selectOption("globex");
+  await see("This tenant has no tools");
+
+  await tryTool("look up order query", { order_id: "A-1003" });
+  await see("Office chair", outcome);
+
+  await tryTool("twice");
+  await see("Acme Ltd", outcome);
+  await follow("Follow its trace");
+  await see("step twice.two");
+  assert.deepEqual(await main.getByRole("listitem").evaluateAll((all) => all.map((it) => it.ariaLevel)), [
+    "1",
+    "2",
+    "2",
+  ]);
+
+  // A question in a call, and one in a task.
+  await tryTool("refund full", { order_id: "A-1002" });
+  await see("Refund 39.50 to Acme Ltd", outcome);
+  await press("Decline");
+  await see("tool error", outcome);
+  await tryTool("pay_later", { id: "12" });
+  await outcome.getByRole("combobox").selectOption("true");
+  await press("Accept");
+  await see("paid 12", outcome);
+
+  await tryTool("jobs__hold", { id: "3" });
+  await see("1 of 2", outcome);
+  await open("Tasks");
+  const task = main.getByRole("row").filter({ hasText: "jobs__hold" });
+  await see("1 of 2", task);
+  await task.getByRole("button", { name: "Cancel" }).click();
+  await see("cancelled", task);
+
+  await open("Catalog");
+  await markupIsText();
+  await tryTool("marked", { [markup]: markup });
+  await see(markup, outcome);
+  await markupIsText();
+  await outcome.getByRole("img").evaluate((image) => image.decode());
+  await open("Calls");
+  await main.getByLabel("Outcome").selectOption("ok");
+  await follow("marked__");
+  await markupIsText();
+
+  await open("Approvals");
+  await see("This tool is destructive.");
+  await see("ann");
+  await markupIsText();
+  await see(`${markup}\\u202e`);
+  await see("18446744073709551615");
+  await main.locator("picture img").evaluate((image) => image.decode());
+  await main.getByRole("button", { name: "Approve" }).focus();
+  await page.keyboard.press("Enter");
+  await see("Nothing waits for you");
+
+  await open("Upstreams");
+  await see("2025-11-25");
+  await see("Median");
+  assert.deepEqual(incidents, []);
+} catch (error) {
+  console.error(incidents, await page.locator("body").innerText());
+  throw error;
+} finally {
+  await browser.close();
+}
