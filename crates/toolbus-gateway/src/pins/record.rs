@@ -93,7 +93,9 @@ async fn read(upstream: &Arc<Upstream>) -> Result<Vec<(String, serde_json::Value
                 "{upstream} lists no tools for the gateway itself; if it never will, set `pinned = false` on it"
             ),
         })?;
-        tools.extend(listing.lists[0].iter().flat_map(|list| list.entries()).map(|it| (it.id.clone(), definition(it))));
+        let served =
+            listing.lists[0].iter().flat_map(|list| list.entries()).filter(|it| upstream.config.serves(&it.id));
+        tools.extend(served.map(|it| (it.id.clone(), definition(it))));
     }
     Ok(tools)
 }

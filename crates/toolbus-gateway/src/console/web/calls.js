@@ -33,7 +33,7 @@ export function caller({ principal, tenant }) {
 /** @param {Call} call */
 function row(call) {
   const name = code(call.name ?? call.method);
-  const note = call.step ? `step ${call.step}` : call.method !== "tools/call" && call.method;
+  const note = call.step ? `step ${call.step}` : call.name && call.method !== "tools/call" && call.method;
   return h(
     "tr",
     {},

@@ -172,8 +172,8 @@ export function clock(time) {
 /** @param {Progress | null | undefined} state */
 export function progress(state) {
   if (!state) return null;
-  const [done, total] = [Number(state.progress), Number(state.total)];
-  const words = [total ? `${done} of ${total}` : String(done), state.message].filter(Boolean).join(" · ");
+  const [done, total] = [state.progress, state.total].map((count) => Math.round(Number(count) * 100) / 100);
+  const words = [total ? `${done} of ${total}` : done, state.message].filter(Boolean).join(" · ");
   return h(
     "div",
     { class: "progress" },

@@ -43,7 +43,13 @@ function jsonBox(placeholder, required) {
 /** @param {Schema} schema @param {boolean} required @returns {Field} */
 function control(schema, required) {
   const placeholder = schema.default === undefined ? "" : `default: ${JSON.stringify(schema.default)}`;
-  const options = schema.type === "boolean" ? [{ const: true }, { const: false }] : schema.options;
+  const options =
+    schema.type === "boolean"
+      ? [
+          { const: true, title: "yes" },
+          { const: false, title: "no" },
+        ]
+      : schema.options;
   if (Array.isArray(options)) {
     const option = (/** @type {Schema} */ it) =>
       h("option", { value: JSON.stringify(it?.const) }, String(it?.title ?? it?.const));

@@ -6,7 +6,7 @@ import { ask, query } from "./api.js";
 import { caller, verdict } from "./calls.js";
 import { badge, clock, code, duration, empty, facts, h, heading, json, notice, sync } from "./dom.js";
 
-/** A step goes under its composite, and another call under the latest one that was running all through it.
+/** A step goes under its composite. Another call goes under the one that began its task, or that ran all through it.
  * @param {Call[]} calls @param {number} now @returns {Span[]} */
 function lay(calls, now) {
   const end = (/** @type {Call} */ call) =>
@@ -17,7 +17,7 @@ function lay(calls, now) {
   const parents = inOrder.map((call, at) =>
     inOrder.slice(0, at).findLast((other) => {
       if (call.step) return other.name === call.step.slice(0, call.step.lastIndexOf("."));
-      return end(other) >= end(call) || (call.task !== undefined && other.task === call.task);
+      return end(other) >= end(call) || (other.outcome === "task" && !!call.task && other.task === call.task);
     }),
   );
   /** @param {Call | undefined} parent @param {number} depth @returns {Span[]} */

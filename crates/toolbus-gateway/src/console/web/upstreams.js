@@ -48,7 +48,9 @@ function card({ name, state, is_builtin, variants, withheld, notes, chart }) {
     { class: "card" },
     h("div", { class: "badges" }, h("h2", {}, name), badge(state, tone), is_builtin && badge("built in")),
     !is_builtin && h("ul", { class: "replicas" }, ...variants.flatMap((variant) => replicas(variant, variants))),
-    ...Object.entries(withheld).map(([tool, why]) => notice("warn", code(tool), " is withheld: ", why)),
+    ...Object.entries(withheld).map(([tool, why]) =>
+      notice("warn", code(tool), " is withheld from callers.", h("pre", {}, visible(why))),
+    ),
     ...notes
       .filter((note) => !Object.values(withheld).some((why) => note.includes(why)))
       .map((note) => notice("warn", note)),
