@@ -1,0 +1,96 @@
+"""A hop through the gateway, beside nginx and mcp-proxy, and beside its own other forms."""
+
+import json
+import os
+from contextlib import ExitStack
+from dataclasses import replace
+from urllib.request import ProxyHandler, build_opener
+
+from load import Bench
+from messages import LARGE, LEGACY, SMALL, call, in_session
+from processes import OURS, PEERS, ROOT, SCRIPTS, SERVER, Running, free_port, listening, on_cores, running
+from report import Rows, compare, number, table
+
+KEY = "key-of-the-benchmark"
+NGINX = """
+daemon off; master_process off; pid {dir}/nginx.pid; error_log stderr;
+events {{}}
+http {{
+    access_log off; keepalive_requests 100000000; client_body_buffer_size 1m; proxy_buffers 16 32k;
+    client_body_temp_path {dir}; proxy_temp_path {dir}; fastcgi_temp_path {dir};
+    uwsgi_temp_path {dir}; scgi_temp_path {dir};
+    upstream backend {{ server 127.0.0.1:{backend}; keepalive 64; keepalive_requests 100000000; }}
+    server {{
+        listen 127.0.0.1:{port};
+        location / {{
+            proxy_pass http://backend; proxy_http_version 1.1;
+            proxy_set_header Connection ""; proxy_set_header Host $http_host;
+        }}
+    }}
+}}
+"""
+MCP_PROXY = """
+proxy = {{ name = "bench", separator = "__", listen = {{ host = "127.0.0.1", port = {port} }} }}
+backends = [{{ name = "up", transport = "http", url = "http://127.0.0.1:{backend}/mcp" }}]
+observability.log_level = "error"
+"""
+AUTH = """
+[auth]
+issuer = "{0}"
+jwks_url = "{0}/keys"
+resource = "https://tools.example.com/mcp"
+[tenants.staff]
+claims = {{ org = "acme" }}
+toolsets = ["all"]
+rate = "1000000/s"
+"""
+
+
+def gateway(bench: Bench, stack: ExitStack, upstream: Running | str, more: str = "") -> Running:
+    place = upstream if isinstance(upstream, str) else f'url = "http://127.0.0.1:{upstream.port}/mcp"'
+    config = f"{(ROOT / 'bench' / 'gateway.toml').read_text()}[upstreams.up]\n{place}\n{more}"
+    return listening(stack, 0, OURS / "toolbus", "serve", bench.file(config))
+
+
+def beside_peers(bench: Bench) -> Rows:
+    rows = {}
+    for work, text in {"Small call": SMALL, "256 KiB echo": LARGE}.items():
+        with ExitStack() as stack:
+            backend, port = listening(stack, 1, *SERVER), free_port()
+            config = bench.file(NGINX.format(dir=bench.folder, backend=backend.port, port=port))
+            nginx = stack.enter_context(running(0, ["nginx", "-e", "stderr", "-c", config], port))
+            config = bench.file(MCP_PROXY.format(backend=backend.port, port=(port := free_port())))
+            proxy = stack.enter_context(running(0, [PEERS.parent / "bin" / "mcp-proxy", "--config", config], port))
+            sides = {
+                "nginx": bench.http(nginx, call("echo", text)),
+                "toolbus": bench.http(gateway(bench, stack, backend), call("up__echo", text).bearing(KEY)),
+                "mcp-proxy": bench.http(proxy, replace(call("up__echo", text), path="/")),
+            }
+            rows[work] = bench.medians(sides)
+    compare(rows, "nginx", [1.5, 2])
+    return {"CPU time of a gateway for a small call": rows["Small call"]}
+
+
+def forms(bench: Bench) -> Rows:
+    with ExitStack() as stack:
+        modern = listening(stack, 1, *SERVER)
+        legacy = listening(stack, 1, *SERVER, "--versions", LEGACY)
+        issuer = f"http://127.0.0.1:{listening(stack, 1, 'node', SCRIPTS / 'bench-issuer.js').port}"
+        token = build_opener(ProxyHandler({})).open(f"{issuer}/token").read().decode()
+        program, *arguments = map(os.fspath, [*on_cores(1), *SERVER])
+        process = gateway(bench, stack, f"command = {json.dumps(program)}\nargs = {json.dumps(arguments)}")
+        plain, keyed = gateway(bench, stack, modern), call("up__echo").bearing(KEY)
+        sides = {
+            "Modern on both sides, with a key": bench.http(plain, keyed),
+            "A legacy client": bench.http(plain, in_session(plain.port, "up__echo", KEY)),
+            "A legacy upstream": bench.http(gateway(bench, stack, legacy), keyed),
+            "A stdio upstream": bench.http(process, keyed),
+            "A JWT": bench.http(gateway(bench, stack, modern, AUTH.format(issuer)), keyed.bearing(token)),
+        }
+        costs = {name: it.cpu_micros for name, it in bench.medians(sides).items()}
+    base, targets = next(iter(costs.values())), ["", "1.5", "1.5", "1.5", "1.15"]
+    rows = [
+        [name, number(it), f"{it / base:.2f}", goal] for (name, it), goal in zip(costs.items(), targets, strict=True)
+    ]
+    table(["A small call through the gateway", "µs of CPU", "Ratio", "Target"], rows)
+    return {}
