@@ -89,6 +89,9 @@ impl Approvals {
         let response = tokio::time::timeout(TIMEOUT, http.fetch(method, &headers, body.into(), MAX_BODY)).await??;
         let answer = serde_json::from_slice::<Json>(response.body()).and_then(|answer| answer.to_object()).ok();
         match (answer.as_ref().and_then(|answer| answer.get_str("error")), &answer) {
+            (Some(_), _) if response.status() == http::StatusCode::UNAUTHORIZED => {
+                Err(Error::msg("the gateway refused TOOLBUS_ADMIN_KEY; set it to one of the keys under [admin.keys]"))
+            }
             (Some(error), _) => Err(Error::msg(error)),
             (None, Some(answer)) if response.status().is_success() => Ok(answer.clone()),
             _ => Err(Error::msg(format!(

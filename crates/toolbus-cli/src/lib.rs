@@ -13,6 +13,7 @@ mod terminal;
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind as Misuse};
 use clap::{CommandFactory, Parser, Subcommand};
 use toolbus::telemetry::Telemetry;
 use toolbus::{Error, ErrorKind, Result};
@@ -99,7 +100,7 @@ impl Command {
 /// Runs the command that the process's arguments name.
 #[doc(hidden)]
 pub fn run() -> ExitCode {
-    let Arguments { command, log, log_format } = Arguments::parse();
+    let Arguments { command, log, log_format } = Arguments::try_parse().unwrap_or_else(|error| with_tip(error).exit());
     let (is_json, is_client) = (log_format == "json", command.target().is_some());
     let telemetry = match (log.as_deref(), &command) {
         (None, Command::Serve(_)) => Some("info,toolbus::call=off"),
@@ -118,6 +119,25 @@ pub fn run() -> ExitCode {
         false => terminal::complain(&format!("{error:#}")),
     }
     if is_client { client::exit_code(&error).into() } else { ExitCode::FAILURE }
+}
+
+/// Clap's own tip, to put an unknown flag after `--`, would make it a server's command.
+fn with_tip(mut error: clap::Error) -> clap::Error {
+    let words = Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned()));
+    let (has, wrong) =
+        (|word| words.iter().any(|it| it == word), error.get(ContextKind::InvalidArg).map(ToString::to_string));
+    let tip = match (error.kind(), wrong) {
+        (Misuse::UnknownArgument, Some(flag)) if flag.starts_with("--") && (has("call") || has("prompt")) => {
+            format!("write an argument as {}=VALUE", &flag[2..])
+        }
+        (Misuse::UnknownArgument, Some(address)) if has("--console") && address.contains(':') => {
+            format!("write --console={address}")
+        }
+        (Misuse::ValueValidation, _) if has("explain") => "the tool comes first; a config is named with --file".into(),
+        _ => return error,
+    };
+    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    error
 }
 
 fn execute(command: Command, is_log_json: bool) -> Result<()> {

@@ -62,7 +62,9 @@ impl Login {
                 error.context("the server lists its tools without a sign-in, and signing in anyway failed")
             })?,
             Err(error) if error.kind() != ErrorKind::Unauthorized => return Err(error),
-            Err(_) => list(http.auth(oauth)).await?,
+            Err(_) => list(http.auth(oauth)).await.map_err(|error| {
+                error.context("signing in failed; if the server takes keys, set TOOLBUS_TOKEN to yours instead")
+            })?,
         };
         say(&format!("Signed in. The server lists {tools} tools.\n"));
         Ok(())

@@ -32,6 +32,9 @@ pub(crate) struct Serve {
 impl Serve {
     /// A log in JSON is for a program, which gets no text besides it.
     pub async fn run(self, is_log_json: bool) -> Result<()> {
+        if self.console == Some(None) && self.file.to_string_lossy().parse::<std::net::SocketAddr>().is_ok() {
+            return Err(crate::misuse(format!("write --console={}", self.file.display())));
+        }
         let config = Config::load(&self.file)?;
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         // Signals are caught before any child starts, so that none is left behind.

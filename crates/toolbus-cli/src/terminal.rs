@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
 
 use console::{Alignment, Style, Term, measure_text_width, pad_str, truncate_str};
-use indicatif::MultiProgress;
+use indicatif::{MultiProgress, ProgressDrawTarget};
 use toolbus::{Error, Json, Result};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -19,6 +19,15 @@ pub(crate) const YELLOW: Style = Style::new().yellow().bold();
 /// Progress bars, which make way for each line.
 pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 static OUTPUT_FAILURE: OnceLock<io::Error> = OnceLock::new();
+
+/// For a wait at the keyboard. `BARS.suspend` would lock them meanwhile, and Ctrl-C could not clear them.
+pub(crate) fn without_bars<T>(wait: impl FnOnce() -> T) -> T {
+    let _ = BARS.clear();
+    BARS.set_draw_target(ProgressDrawTarget::hidden());
+    let outcome = wait();
+    BARS.set_draw_target(ProgressDrawTarget::stderr());
+    outcome
+}
 
 /// A control character, or one that reorders the text after it.
 fn steers(c: char) -> bool {

@@ -55,7 +55,7 @@ async fn check(caller: &Caller, tool: &str, mut request: Request, steps: &mut Ve
             format!("the caller is {:?} of the tenant {:?}", principal.subject(), tenant.name)
         }
         _ if caller.generation.config.tenants.is_none() => "there are no tenants, so every tool is granted".into(),
-        _ => "the caller is in no tenant".into(),
+        _ => "the caller is in no tenant; name one with --tenant, or give --claims that lead to one".into(),
     });
     steps.extend(caller.principal().map(|it| format!("their scopes are {:?}", Vec::from_iter(it.scopes()))));
     let found = caller.find(Kind::Tool, tool).await?;

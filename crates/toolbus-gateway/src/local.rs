@@ -15,6 +15,11 @@ impl Config {
         self.upstreams.iter().filter(|upstream| !upstream.is_builtin()).map(|upstream| &*upstream.name)
     }
 
+    /// The names of the upstreams that could have a tool or a prompt of this name.
+    pub fn owners_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.upstreams.iter().filter(|upstream| upstream.may_have(name)).map(|upstream| &*upstream.name)
+    }
+
     /// Connects to one upstream, with no gateway between.
     pub async fn connect(&self, upstream: &str, client: ClientBuilder) -> Result<Client> {
         let own = self.upstreams.iter().filter(|it| *it.name == *upstream);

@@ -50,8 +50,12 @@ impl Call {
 
     async fn call(&self, client: &Client, name: &str, words: &[String]) -> Result<()> {
         let tools = client.list_tools().await?;
-        let unknown = || Error::unknown_name("tool", name, tools.iter().map(|tool| &*tool.name));
-        let shape = Shape::new(&tools.iter().find(|tool| tool.name == name).ok_or_else(unknown)?.input_schema);
+        let Some(shape) = tools.iter().find(|tool| tool.name == name).map(|tool| Shape::new(&tool.input_schema)) else {
+            return Err(match client.list_prompts().await.is_ok_and(|all| all.iter().any(|it| it.name == name)) {
+                true => misuse(format!("{name:?} is a prompt; use `toolbus prompt`")),
+                false => Error::unknown_name("tool", name, tools.iter().map(|tool| &*tool.name)),
+            });
+        };
         let (words, form) = (words.to_vec(), shape.clone());
         let arguments = tokio::task::spawn_blocking(move || arguments::read(&words, &form)).await??;
         arguments::check_required(&arguments, &shape)?;

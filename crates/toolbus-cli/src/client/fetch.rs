@@ -75,7 +75,7 @@ impl Read {
 #[derive(clap::Args)]
 #[command(
     override_usage = "toolbus prompt [OPTIONS] TARGET NAME [key=value]...\n       toolbus prompt [OPTIONS] NAME [key=value]... -- COMMAND...",
-    after_help = help("  toolbus prompt http://127.0.0.1:8080/mcp orders__apologize order_id=A-1002
+    after_help = help("  toolbus prompt http://127.0.0.1:8080/mcp orders__reply order_id=A-1002
   toolbus prompt review language=rust --json -- ./prompts-server")
 )]
 pub(crate) struct Prompt {

@@ -11,7 +11,14 @@ use toolbus::{Error, ErrorKind, Json, Object, Result};
 
 use super::shape::Shape;
 use crate::misuse;
-use crate::terminal::{BARS, YELLOW, one_line, say, say_styled};
+use crate::terminal::{YELLOW, one_line, say, say_styled, without_bars};
+
+const EXAMPLES: [(&str, &str); 4] = [
+    ("email", "ada@example.com"),
+    ("uri", "https://example.com"),
+    ("date", "2026-07-28"),
+    ("date-time", "2026-07-28T09:30:00Z"),
+];
 
 #[derive(clap::Args)]
 pub(super) struct Answers {
@@ -72,7 +79,7 @@ fn answer(question: &ElicitParams, given: &[(String, String)]) -> Result<ElicitR
     say_styled(YELLOW, "The server asks:", &format!(" {text}\n"));
     if names.is_empty() && is_unanswered {
         let yes_or_no = Shape::new(&json!({ "type": "boolean" }).into());
-        let agreed = BARS.suspend(|| ask("Go on", &yes_or_no, true));
+        let agreed = without_bars(|| ask("Go on", &yes_or_no, true));
         return Ok(agreed.map_or(ElicitResult::cancel(), |it| {
             if it == Some(Json::TRUE) { ElicitResult::accept(json!({})) } else { ElicitResult::decline() }
         }));
@@ -82,7 +89,7 @@ fn answer(question: &ElicitParams, given: &[(String, String)]) -> Result<ElicitR
     }
     for (name, field) in open {
         let label = field.keyword("title").unwrap_or(name.clone());
-        match BARS.suspend(|| ask(&label, &field, required.contains(name))) {
+        match without_bars(|| ask(&label, &field, required.contains(name))) {
             Some(value) => value.into_iter().for_each(|value| content.set(name.clone(), value)),
             None => return Ok(ElicitResult::decline()),
         }
@@ -101,6 +108,13 @@ fn read(field: &Shape, typed: &str) -> Result<Json, String> {
         true => typed.split(',').map(|item| one(&field.item(), item.trim())).collect::<Result<Json, _>>()?,
         false => one(field, typed)?,
     };
+    if let Some(format) = field.keyword("format")
+        && let Ok(rule) = jsonschema::options().should_validate_formats(true).build(&json!({ "format": format }))
+        && !rule.is_valid(&typed.into())
+    {
+        let example = EXAMPLES.iter().find(|(name, _)| *name == format).map(|(_, it)| format!(", such as {it}"));
+        return Err(format!("takes the format {format}{}", example.unwrap_or_default()));
+    }
     let (size, [least, most], noun) = match (value.as_str(), value.to_array()) {
         (Some(text), _) => (Some(text.chars().count() as f64), ["minLength", "maxLength"], " characters"),
         (_, Ok(items)) => (Some(items.len() as f64), ["minItems", "maxItems"], " items"),
@@ -127,7 +141,7 @@ fn hint(field: &Shape) -> String {
     if field.is("array") { format!("any of {hint}, between commas") } else { hint }
 }
 
-/// `None` at the end of the input, and no value for a field that is skipped. The progress bars are locked meanwhile.
+/// `None` at the end of the input, and no value for a field that is skipped.
 fn ask(label: &str, field: &Shape, is_required: bool) -> Option<Option<Json>> {
     let write = |text: String| drop(std::io::stderr().write_all(text.as_bytes()));
     let default = field.keyword("default");
@@ -145,6 +159,20 @@ fn ask(label: &str, field: &Shape, is_required: bool) -> Option<Option<Json>> {
             _ if line.trim().is_empty() => write("  It needs a value. Ctrl-D declines.\n".into()),
             Ok(value) => return Some(Some(value)),
             Err(why) => write(format!("  It {}.\n", one_line(&why))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_must_have_its_format() {
+        for (format, example) in EXAMPLES {
+            let field = Shape::new(&json!({ "type": "string", "format": format }).into());
+            assert_eq!(read(&field, example).unwrap(), Json::from(example));
+            assert!(read(&field, "next week").unwrap_err().contains(example));
         }
     }
 }

@@ -56,6 +56,10 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     Ok(duration.ok_or("write it with a unit, such as 30s or 5m")?.min(Duration::from_secs(365 * 86_400)))
 }
 
+fn token() -> Option<String> {
+    std::env::var("TOOLBUS_TOKEN").ok().filter(|token| !token.trim().is_empty())
+}
+
 /// A server's process has a group of its own, so Ctrl-C does not reach it. This ends the work, and the
 /// caller then stops the server.
 pub(crate) async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -84,6 +88,9 @@ impl Target {
             (None, Some((word, _))) => return Err(misuse(format!("{word:?} is neither a URL nor a file; {advice}"))),
         };
         match &place {
+            Place::Command(program, []) if program.to_string_lossy().contains(' ') && !Path::new(program).exists() => {
+                Err(misuse(format!("there is no program {program:?}; if that is a whole command, remove the quotes")))
+            }
             Place::File(_) | Place::Command(..) if !self.header.is_empty() || self.ca.is_some() => {
                 Err(misuse("--header and --ca go with a URL; leave them out"))
             }
@@ -111,20 +118,47 @@ impl Target {
         say_styled(DIM, &format!("{mark} {}", String::from_utf8_lossy(bytes).trim()), "\n");
     }
 
+    fn has_credentials(&self) -> bool {
+        self.header
+            .iter()
+            .filter_map(|it| it.split_once(':'))
+            .any(|it| it.0.trim().eq_ignore_ascii_case("authorization"))
+    }
+
+    /// Adds what to do about a failure, in the terms of this command.
+    fn advise(&self, place: &Place<'_>, error: Error) -> Error {
+        let advice = match (error.kind(), place) {
+            (ErrorKind::Unauthorized, Place::Url(_)) if self.has_credentials() => {
+                "the server refused the Authorization header; check it"
+            }
+            (ErrorKind::Unauthorized, Place::Url(_)) if token().is_some() => {
+                "the server refused the token in TOOLBUS_TOKEN; check it, or unset it to use `toolbus login`"
+            }
+            (ErrorKind::Unauthorized, Place::Url(_)) => {
+                "if you have a key, set TOOLBUS_TOKEN to it; if you have an account, run `toolbus login` with this URL"
+            }
+            (ErrorKind::Timeout, Place::Url(_) | Place::Command(..)) => {
+                return Error::new(ErrorKind::Timeout, format!("{error:#}").replace("`connect_timeout`", "--timeout"));
+            }
+            (ErrorKind::MissingCapability, _) => {
+                "this command has no model for sampling, and no roots; use a client that has"
+            }
+            _ => return error,
+        };
+        error.context(advice)
+    }
+
     fn http(&self, url: &str) -> Result<Http> {
         let ca = self.ca.as_deref().map(crate::read_file).transpose()?;
         let mut http = ca.iter().fold(Http::new(url), |http, pem| http.extra_ca(pem.clone()));
-        let mut has_credentials = false;
         for header in &self.header {
             let (name, value) = header.split_once(':').ok_or_else(|| misuse("write --header as 'Name: value'"))?;
-            has_credentials |= name.trim().eq_ignore_ascii_case("authorization");
+
             http = http.header(name.trim(), value.trim());
         }
-        let http = match (std::env::var("TOOLBUS_TOKEN"), FileStore::for_user()) {
-            _ if has_credentials => http,
-            (Ok(token), _) if !token.trim().is_empty() => {
-                http.header("authorization", &format!("Bearer {}", token.trim()))
-            }
+        let http = match (token(), FileStore::for_user()) {
+            _ if self.has_credentials() => http,
+            (Some(token), _) => http.header("authorization", &format!("Bearer {}", token.trim())),
             (_, Ok(store)) => http.auth(ca.into_iter().fold(OAuth::saved(store), OAuth::extra_ca)),
             _ => http,
         };
@@ -133,13 +167,8 @@ impl Target {
 
     /// Connects to a URL or a command.
     pub async fn connect(&self, place: &Place<'_>, builder: ClientBuilder) -> Result<Client> {
-        match place {
-            Place::Url(url) => builder.connect(self.http(url)?).await.map_err(|error| match error.kind() {
-                ErrorKind::Unauthorized => {
-                    error.context("set TOOLBUS_TOKEN to your key, or run `toolbus login` with this URL")
-                }
-                _ => error,
-            }),
+        let connected = match place {
+            Place::Url(url) => builder.connect(self.http(url)?).await,
             // It gets this environment, as it would in the shell.
             Place::Command(program, args) => {
                 let own = std::env::vars_os().filter(|(name, _)| !name.to_string_lossy().starts_with("TOOLBUS_"));
@@ -148,7 +177,8 @@ impl Target {
                     .await
             }
             Place::File(_) => Err(misuse("a config has several servers; name one by its URL or its command")),
-        }
+        };
+        connected.map_err(|error| self.advise(place, error))
     }
 
     pub fn load(path: &Path) -> Result<Config> {
@@ -169,13 +199,14 @@ impl Target {
         name: Option<&str>,
         work: impl AsyncFnOnce(&Client) -> Result<()>,
     ) -> Result<()> {
-        let (mut gateway, mut connected) = (None, None);
+        let (mut gateway, mut connected, mut owners) = (None, None, Vec::new());
         let outcome = interruptible(async {
             let waiting = Progress::start("connecting");
             let client = connected.insert(match place {
                 Place::File(path) => {
                     let config = Self::load(path)?;
                     config.warnings().iter().for_each(|warning| warn(warning));
+                    owners.extend(name.into_iter().flat_map(|name| config.owners_of(name)).map(String::from));
                     let (started, transport) = Gateway::start_for_one(config, self.tenant.as_deref(), name).await?;
                     gateway.insert(started).started().await;
                     builder.connect(transport).await?
@@ -186,21 +217,23 @@ impl Target {
             if self.verbose {
                 say_styled(DIM, &format!("* agreed on revision {}", client.revision()), "\n");
             }
-            work(client).await
+            work(client).await.map_err(|error| self.advise(place, error))
         })
         .await;
         if let Some(client) = connected {
             client.close().await;
         }
         let Some(gateway) = gateway else { return outcome };
-        let down = gateway.upstreams().into_iter().find(|status| !status.is_up());
+        let all = gateway.upstreams();
         gateway.stop().await;
-        match (outcome, down) {
+        let owner = all.iter().find(|status| !status.is_up() && owners.iter().any(|name| name == status.name()));
+        match (outcome, owner) {
             // What is missing may be that upstream's.
-            (Err(error), Some(status))
-                if error.kind() == ErrorKind::InvalidParams && error.to_string().starts_with("there is no") =>
-            {
+            (Err(error), Some(status)) if error.to_string().starts_with("there is no") => {
                 Err(Error::new(ErrorKind::Unavailable, format!("{error:#}\nupstream `{}` is {status}", status.name())))
+            }
+            (Ok(()), _) if !all.is_empty() && all.iter().all(|status| !status.is_up()) => {
+                Err(Error::new(ErrorKind::Unavailable, "no upstream is up; the warnings say why"))
             }
             (outcome, _) => outcome,
         }

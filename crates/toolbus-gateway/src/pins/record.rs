@@ -31,7 +31,11 @@ pub struct Pinning {
 /// just the tools that fit its `upstream/name` patterns count.
 pub async fn pin(mut config: Config, only: &[String]) -> Result<Pinning> {
     let setup = |message: String| Error::new(ErrorKind::Setup, message);
-    let unset = format!("pinning is off; add `pins = \"toolbus.lock\"` at the top of {}", config.path.display());
+    let place = match config.path.extension().is_some_and(|end| end == "json" || end == "jsonc") {
+        true => format!("the file that `toolbus import {}` prints", config.path.display()),
+        false => config.path.display().to_string(),
+    };
+    let unset = format!("pinning is off; add `pins = \"toolbus.lock\"` at the top of {place}");
     let pins = config.pins.take().ok_or_else(|| setup(unset))?;
     let parse = |text: &String| {
         let pattern = Pattern::parse(text, Kind::Tool);

@@ -102,6 +102,10 @@ impl Fleet {
 
 async fn close(replica: Replica) {
     replica.supervisor.abort();
+    // It may be running on another thread, and would report the end of the connection as a failure.
+    while !replica.supervisor.is_finished() {
+        tokio::task::yield_now().await;
+    }
     if let Ok(pool) = &replica.pool {
         pool.close().await;
     }

@@ -55,6 +55,7 @@ function row(call) {
 export function calls(page) {
   const [body, none] = [h("tbody"), h("div")];
   const list = table(["Time", "Call", "Caller", "Upstream", "Outcome", "Took"], body);
+  list.classList.add("calls");
   let [isPaused, isStale] = [false, true];
   const load = page.keep(async () => {
     if (isPaused && !isStale) return;

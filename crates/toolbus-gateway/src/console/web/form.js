@@ -21,7 +21,7 @@ function plain(schema, root, hops = 8) {
   const types = [merged.type].flat().filter((type) => type !== "null");
   const constants = choices.length > 0 && choices.every((choice) => choice?.const !== undefined) ? choices : null;
   const options = Array.isArray(merged.enum)
-    ? merged.enum.map((/** @type {unknown} */ value) => ({ const: value }))
+    ? merged.enum.map((/** @type {unknown} */ value, /** @type {number} */ at) => ({ const: value, title: merged.enumNames?.[at] }))
     : constants;
   return { ...merged, type: types.length === 1 ? types[0] : undefined, options: options ?? merged.options };
 }
@@ -40,8 +40,11 @@ function jsonBox(placeholder, required) {
   return box;
 }
 
-/** @param {Schema} schema @param {boolean} required @returns {Field} */
-function control(schema, required) {
+/** @param {Schema} it */
+const option = (it) => h("option", { value: JSON.stringify(it?.const) }, String(it?.title ?? it?.const));
+
+/** @param {Schema} schema @param {Schema} root @param {boolean} required @returns {Field} */
+function control(schema, root, required) {
   const placeholder = schema.default === undefined ? "" : `default: ${JSON.stringify(schema.default)}`;
   const options =
     schema.type === "boolean"
@@ -51,10 +54,14 @@ function control(schema, required) {
         ]
       : schema.options;
   if (Array.isArray(options)) {
-    const option = (/** @type {Schema} */ it) =>
-      h("option", { value: JSON.stringify(it?.const) }, String(it?.title ?? it?.const));
     const node = h("select", { required }, h("option", { value: "" }, placeholder), ...options.map(option));
     return { node, read: () => node.value || undefined };
+  }
+  const several = schema.type === "array" && plain(schema.items, root).options;
+  if (Array.isArray(several)) {
+    const node = h("select", { multiple: true, size: Math.min(several.length, 6) }, ...several.map(option));
+    const chosen = () => Array.from(node.selectedOptions, (it) => it.value);
+    return { node, read: () => (chosen().length || required ? `[${chosen()}]` : undefined) };
   }
   if (schema.type === "string") {
     const node = h("textarea", { rows: 1, placeholder, keydown: submitOnEnter });
@@ -84,11 +91,11 @@ function members(schema, root, depth) {
       {},
       name,
       " ",
-      h("small", {}, [inner.type, !required && "optional"].filter(Boolean).join(", ")),
+      h("small", {}, [inner.format ?? inner.type, !required && "optional"].filter(Boolean).join(", ")),
     );
     const help = typeof inner.description === "string" && h("small", {}, inner.description);
     const isGroup = required && inner.type === "object" && inner.properties && depth < MAX_DEPTH;
-    const { node, read } = isGroup ? members(inner, root, depth + 1) : control(inner, required);
+    const { node, read } = isGroup ? members(inner, root, depth + 1) : control(inner, root, required);
     const whole = isGroup
       ? h("fieldset", { class: "group" }, h("legend", {}, label), help, node)
       : h("label", { class: "field" }, label, node, help);

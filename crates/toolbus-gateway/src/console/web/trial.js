@@ -84,19 +84,21 @@ async function call(page, tool, input, card) {
     fill(head, h("h2", {}, "Result"), state, link),
     fill(body, ...rest)
   );
+  const running = new AbortController();
+  const wait = () => show(badge("running", "info"), h("div", {}, h("button", { class: "danger", click: () => running.abort() }, "Cancel")));
   const send = async (/** @type {string} */ method, /** @type {Record<string, string | undefined>} */ params) => {
     const _meta = JSON.stringify({ traceparent: `00-${trace}-${random(8)}-01` });
-    const reply = await ask(`/console/trial${query({ method, tenant })}`, object({ ...params, _meta }));
+    const reply = await ask(`/console/trial${query({ method, tenant })}`, object({ ...params, _meta }), running.signal);
     if (reply.failure) throw new Error(reply.failure);
     return reply;
   };
   try {
     const params = { name: JSON.stringify(tool.name), arguments: input };
-    show(badge("running", "info"));
+    wait();
     let { result, data } = await send("tools/call", params);
     while (result.resultType === "input_required" && card.isConnected) {
       const inputResponses = await answer(result.inputRequests, show);
-      show(badge("running", "info"));
+      wait();
       ({ result, data } = await send("tools/call", {
         ...params,
         inputResponses,
@@ -144,6 +146,7 @@ async function call(page, tool, input, card) {
     );
     link.before(h("small", {}, duration(performance.now() - began)));
   } catch (error) {
+    if (running.signal.aborted) return void show(badge("cancelled", ""));
     show(badge("failed", "bad"), notice("bad", error instanceof Error ? error.message : String(error)));
   }
 }

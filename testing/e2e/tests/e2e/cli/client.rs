@@ -45,10 +45,25 @@ async fn the_exit_code_says_whose_fault_it_is() {
     run(&["list", UPSTREAM]).await.fails(2, &["is a program", "-- "]);
     run(&["call", "crash", "words=last-words", "--", UPSTREAM]).await.fails(3, &["last-words"]);
     run(&["list", "--", "no-such-program"]).await.fails(3, &["no-such-program"]);
+    run(&["list", "--", "npx -y server"]).await.fails(2, &["remove the quotes"]);
+    run(&["call", &url, "query_order", "--order_id", "X"]).await.fails(2, &["order_id=VALUE"]);
+    run(&["call", &url, "reply"]).await.fails(2, &["`toolbus prompt`"]);
     let refusing = mock(|_| crate::support::mock::status(401)).await;
     run(&["list", &refusing.url]).await.fails(3, &["toolbus login"]);
+    let mut keyed = command(&std::env::temp_dir(), &["list", &refusing.url]);
+    finish(keyed.env("TOOLBUS_TOKEN", "wrong"), "").await.fails(3, &["refused the token in TOOLBUS_TOKEN"]);
     served.stop().await;
     run(&["list", &url]).await.fails(3, &[&served.address()]);
+}
+
+#[tokio::test]
+async fn an_upstream_that_is_down_is_blamed_only_for_what_it_could_have() {
+    let dead = "[upstreams.dead]\ncommand = \"no-such-program\"\n";
+    let ((_dir, both), (_other, alone)) =
+        (file("toolbus.toml", &(by_stdio("up", LEGACY) + dead)), file("toolbus.toml", dead));
+    run(&["call", &both, "dead__echo"]).await.fails(3, &["upstream `dead` is down"]);
+    run(&["call", &both, "echo"]).await.fails(2, &["did you mean \"up__echo\""]);
+    run(&["list", &alone]).await.fails(3, &["no upstream is up"]);
 }
 
 #[tokio::test]
