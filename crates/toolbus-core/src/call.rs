@@ -61,7 +61,7 @@ pub struct Call {
 impl Call {
     /// Starts a request and reads its sink, which no other call may be reading.
     pub fn start(handler: Arc<dyn Handler>, request: Request) -> Self {
-        Self::new(request.context.sink.clone(), async move { handler.call(request).await })
+        Self::new(request.context.0.sink.clone(), async move { handler.call(request).await })
     }
 
     pub(crate) fn new(sink: Sink, future: impl Future<Output = Result<Payload>> + Send + 'static) -> Self {

@@ -21,7 +21,11 @@ use crate::{Principal, Sink, Snapshot};
 /// }
 /// ```
 #[derive(Clone, Default)]
-pub struct Context {
+pub struct Context(pub(crate) Box<Carried>);
+
+/// It is boxed because each future on a call's way has room for the request, some of them twice.
+#[derive(Clone, Default)]
+pub(crate) struct Carried {
     pub(crate) sink: Sink,
     pub(crate) snapshot: Snapshot,
     pub(crate) arrival: Option<Arrival>,
@@ -59,46 +63,46 @@ pub(crate) struct Arrival {
 /// The context for a request of one's own, which carries this trace, budget and baggage.
 impl From<Snapshot> for Context {
     fn from(snapshot: Snapshot) -> Self {
-        Self { snapshot, ..Self::default() }
+        Self(Box::new(Carried { snapshot, ..Carried::default() }))
     }
 }
 
 impl Context {
     /// The verified caller. `None` is the anonymous one.
     pub fn principal(&self) -> Option<&Principal> {
-        self.snapshot.principal()
+        self.0.snapshot.principal()
     }
 
     /// The trace, tenant, time budget and baggage.
     pub fn snapshot(&self) -> &Snapshot {
-        &self.snapshot
+        &self.0.snapshot
     }
 
     /// The same, for a filter to change before it sends the request on.
     pub fn snapshot_mut(&mut self) -> &mut Snapshot {
-        &mut self.snapshot
+        &mut self.0.snapshot
     }
 
     /// Who the client program says it is.
     pub fn client_info(&self) -> Option<Implementation> {
-        self.client_info.as_ref()?.decode().ok()
+        self.0.client_info.as_ref()?.decode().ok()
     }
 
     /// What the client can be asked.
     pub fn capabilities(&self) -> ClientCapabilities {
-        self.capabilities.as_ref().and_then(|json| json.decode().ok()).unwrap_or_default()
+        self.0.capabilities.as_ref().and_then(|json| json.decode().ok()).unwrap_or_default()
     }
 
     /// Whether the caller has declared that it can follow a task.
     pub fn takes_tasks(&self) -> bool {
         let declares = |all: &Json| all.to_object().ok()?.get("extensions")?.to_object().ok()?.get(TASKS).map(drop);
-        self.capabilities.as_ref().filter(|all| all.text().contains("tasks")).and_then(declares).is_some()
+        self.0.capabilities.as_ref().filter(|all| all.text().contains("tasks")).and_then(declares).is_some()
     }
 
     /// Whether the caller has asked for a task, as one of 2025-11-25 does. A tool that never is one
     /// refuses such a call.
     pub fn demands_task(&self) -> bool {
-        matches!(self.role, Role::Demanding)
+        matches!(self.0.role, Role::Demanding)
     }
 
     /// The id of the task that this request is the work of.
@@ -129,14 +133,14 @@ impl Context {
     }
 
     pub(crate) fn run(&self) -> Option<&Arc<Run>> {
-        if let Role::Worker(run) = &self.role { Some(run) } else { None }
+        if let Role::Worker(run) = &self.0.role { Some(run) } else { None }
     }
 
     /// Takes an extension out of the client's capabilities. An intermediary does this for
     /// extensions that it cannot carry.
     pub fn hide_extension(&mut self, id: &str) {
         let hidden = || {
-            let all = self.capabilities.as_ref().filter(|json| json.text().contains("extensions"))?;
+            let all = self.0.capabilities.as_ref().filter(|json| json.text().contains("extensions"))?;
             let all = all.to_object().ok()?;
             let mut extensions = all.get("extensions")?.to_object().ok()?;
             extensions.remove(id)?;
@@ -145,36 +149,36 @@ impl Context {
             Some(all.into())
         };
         if let Some(capabilities) = hidden() {
-            self.capabilities = Some(capabilities);
+            self.0.capabilities = Some(capabilities);
         }
     }
 
     /// The headers of the HTTP request, if it came that way.
     pub fn headers(&self) -> Option<&HeaderMap> {
-        self.headers.as_deref()
+        self.0.headers.as_deref()
     }
 
     /// Where the request's notifications go.
     pub fn sink(&self) -> &Sink {
-        &self.sink
+        &self.0.sink
     }
 
     /// The same caller with a new sink, for a request that is made on their behalf.
     #[must_use]
     pub fn fork(&self) -> Self {
-        Self { sink: Sink::default(), mirrored: false, unfiltered: None, ..self.clone() }
+        Self(Box::new(Carried { sink: Sink::default(), mirrored: false, unfiltered: None, ..Carried::clone(&self.0) }))
     }
 
     /// Sends a log message, if the client asked for this level.
     pub fn log(&self, level: LogLevel, data: impl Into<serde_json::Value>) {
-        if self.log_level.as_ref().is_some_and(|wanted| wanted.admits(&level)) {
+        if self.0.log_level.as_ref().is_some_and(|wanted| wanted.admits(&level)) {
             self.notify(Method::Log, &LogMessage::new(level, data.into()));
         }
     }
 
     pub(crate) fn notify(&self, method: Method, params: &impl serde::Serialize) {
         if let Ok(params) = Payload::encode(params) {
-            self.sink.offer(Message::Notification { method, params });
+            self.0.sink.offer(Message::Notification { method, params });
         }
     }
 }

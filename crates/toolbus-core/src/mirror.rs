@@ -88,7 +88,7 @@ impl ParamHeaders {
 
     /// Checks that a call's headers agree with its arguments, where its transport demands that.
     pub fn check(&self, request: &Request) -> Result<()> {
-        let Some(headers) = request.context.headers().filter(|_| request.context.mirrored) else { return Ok(()) };
+        let Some(headers) = request.context.headers().filter(|_| request.context.0.mirrored) else { return Ok(()) };
         for (name, path) in self.0.as_deref().unwrap_or_default() {
             let agrees = match (decode(headers, name)?, value_at(request.arguments(), path)?) {
                 (None, None) => true,

@@ -18,9 +18,9 @@ pub(crate) async fn complete<F: Future<Output = Result<Json>>>(
         return handler.call(first).await;
     }
     let mut result = handler.call(first.clone()).await?;
-    if result.is_input_required() && first.context.snapshot.trace.is_none() {
+    if result.is_input_required() && first.context.0.snapshot.trace.is_none() {
         // The first round started the trace, and the others join it.
-        first.context.snapshot.trace =
+        first.context.0.snapshot.trace =
             result.meta.get_str(meta::TRACEPARENT).and_then(|parent| Trace::parse(&parent, None));
     }
     let mut pause = Backoff::default();
@@ -45,14 +45,14 @@ pub(crate) async fn complete<F: Future<Output = Result<Json>>>(
             } else {
                 let answers = tokio::select! {
                     answers = try_join_all(questions.into_iter().map(&answer)) => answers?,
-                    () = first.context.sink.hurried() => Vec::new(),
+                    () = first.context.0.sink.hurried() => Vec::new(),
                 };
                 let answers = keys.into_iter().zip(answers).fold(Object::new(), |all, (key, one)| all.with(key, one));
                 retry.params.fields.set("inputResponses", answers);
             }
             Ok(retry)
         };
-        let retry = first.context.snapshot.bound(retry).await.inspect_err(|_| first.context.sink.abandon())?;
+        let retry = first.context.0.snapshot.bound(retry).await.inspect_err(|_| first.context.0.sink.abandon())?;
         result = handler.call(retry).await?;
     }
     Ok(result)

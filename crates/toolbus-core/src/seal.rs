@@ -185,7 +185,7 @@ mod tests {
     fn binding(who: &str, name: &str, arguments: &str) -> Binding {
         let params = Object::new().with("name", name).with("arguments", arguments.parse::<Json>().unwrap());
         let mut context = Context::default();
-        context.snapshot.principal = Some(Principal::new(who));
+        context.0.snapshot.principal = Some(Principal::new(who));
         Sealer::binding(&Request::new(Method::CallTool, params, context))
     }
 

@@ -47,6 +47,8 @@ struct State {
     bytes: usize,
     reader: Option<Waker>,
     open: bool,
+    /// Whether anyone has waited for a change. In most calls nobody does.
+    is_awaited: bool,
     /// The reader must stop, without a result.
     withdrawn: bool,
     /// Nobody wants the work done any more.
@@ -109,8 +111,12 @@ impl Sink {
     async fn until(&self, condition: impl Fn(&State) -> bool) {
         loop {
             let changed = self.0.changed.notified();
-            if condition(&self.0.state.lock()) {
-                return;
+            {
+                let mut state = self.0.state.lock();
+                if condition(&state) {
+                    return;
+                }
+                state.is_awaited = true;
             }
             changed.await;
         }
@@ -176,8 +182,12 @@ impl Sink {
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
-        change(&mut self.0.state.lock());
-        self.0.changed.notify_waiters();
+        let mut state = self.0.state.lock();
+        change(&mut state);
+        if state.is_awaited {
+            drop(state);
+            self.0.changed.notify_waiters();
+        }
     }
 
     /// Takes the next message. If there is none, `reader` is woken by the next one.

@@ -1,7 +1,6 @@
 //! What `/metrics` shows.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use prometheus_client::encoding::{EncodeLabelSet, prometheus_text};
@@ -37,10 +36,11 @@ struct ErrorLabels {
 }
 
 pub(crate) struct Metrics {
-    series: AtomicUsize,
+    /// The members of the next two families, to be found without a lock.
+    series: papaya::HashMap<Labels, (Counter, Histogram), foldhash::fast::RandomState>,
     calls: Family<Labels, Counter>,
-    errors: Family<ErrorLabels, Counter>,
     durations: Family<Labels, Histogram, fn() -> Histogram>,
+    errors: Family<ErrorLabels, Counter>,
     reloads: Family<[(&'static str, &'static str); 1], Counter>,
     is_config_stale: Gauge,
     pub audit_dropped: Counter,
@@ -63,11 +63,16 @@ impl Metrics {
     }
 
     pub fn record(&self, mut labels: Labels, took: Duration, outcome: &'static str) {
-        if self.calls.get(&labels).is_none() && self.series.fetch_add(1, Ordering::Relaxed) >= MAX_SERIES {
-            (labels.tool, labels.tenant) = (OTHER.into(), OTHER.into());
-        }
-        self.calls.get_or_create(&labels).inc();
-        self.durations.get_or_create(&labels).observe(took.as_secs_f64());
+        let all = self.series.pin();
+        let (calls, durations) = all.get(&labels).unwrap_or_else(|| {
+            if all.len() >= MAX_SERIES {
+                (labels.tool, labels.tenant) = (OTHER.into(), OTHER.into());
+            }
+            let new = || (self.calls.get_or_create_owned(&labels), self.durations.get_or_create_owned(&labels));
+            all.get_or_insert_with(labels.clone(), new)
+        });
+        calls.inc();
+        durations.observe(took.as_secs_f64());
         if is_failure(outcome) {
             self.errors.get_or_create(&ErrorLabels { call: labels, kind: outcome }).inc();
         }

@@ -11,6 +11,8 @@ pub(crate) static LAST_EVENT: HeaderName = HeaderName::from_static("last-event-i
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const EVENTS: &str = "text/event-stream";
+/// What a client accepts in reply to a POST.
+pub(crate) const BOTH: &str = "application/json, text/event-stream";
 
 /// Whether `Content-Type` names this media type, with any parameters.
 pub(crate) fn has_type(headers: &HeaderMap, media_type: &str) -> bool {

@@ -1,17 +1,13 @@
 //! Parsing of the JSON-RPC envelope, in one pass.
 
-use std::cell::Cell;
 use std::fmt;
 
 use bytes::Bytes;
 use bytestring::ByteString;
-use serde::Deserializer;
-use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use crate::object::repeated;
-use crate::payload::{Key, Members};
-use crate::scan::nests_deeper;
+use crate::reader::{Fault, Read, Reader};
 use crate::{Json, Message, Method, Payload, RequestId, RpcError};
 
 /// What one line or one HTTP body holds.
@@ -59,12 +55,12 @@ impl Packet {
             None => bytes,
         };
         let text = ByteString::try_from(bytes).map_err(|error| not_json(&error))?;
-        if nests_deeper(text.as_bytes(), max_depth) {
-            let why = format!("the JSON nests deeper than {max_depth} levels; flatten it or raise `max_depth`");
-            return Err(Malformed::unread(text.as_bytes(), text.as_bytes(), why));
+        let mut reader = Reader::new(&text, max_depth);
+        if reader.peek() != Some(b'[') {
+            return parse_message(&text, max_depth).map(Self::Single);
         }
-        if !text.trim_start().starts_with('[') {
-            return parse_message(&text).map(Self::Single);
+        if let Err(Fault::Depth) = reader.value() {
+            return Err(too_deep(&text, max_depth));
         }
         // Counting first keeps a flood of tiny elements from taking memory.
         let count = serde_json::from_str::<Vec<IgnoredAny>>(&text).map_err(|e| not_json(&e))?.len();
@@ -73,7 +69,7 @@ impl Packet {
             return Err(Malformed::unread(b"", b"", why));
         }
         let elements = Json(text.slice_ref(text.trim())).to_array().map_err(|error| not_json(&error))?;
-        Ok(Self::Batch(elements.iter().map(|element| parse_message(&element.0)).collect()))
+        Ok(Self::Batch(elements.iter().map(|element| parse_message(&element.0, max_depth)).collect()))
     }
 }
 
@@ -111,16 +107,20 @@ fn not_json(cause: &dyn fmt::Display) -> Malformed {
     Malformed { id: None, is_response: false, error }
 }
 
-fn parse_message(text: &ByteString) -> Result<Message, Malformed> {
-    let code = Cell::new(RpcError::INVALID_REQUEST);
-    let mut reader = serde_json::Deserializer::from_str(text);
-    let envelope = reader.deserialize_map(EnvelopeVisitor { source: text, code: &code });
-    let why = match envelope.and_then(|envelope| reader.end().map(|()| envelope)) {
-        Ok(envelope) => match envelope.into_message() {
-            Ok(message) => return Ok(message),
-            Err(why) => why.to_owned(),
-        },
-        Err(error) => error.to_string(),
+fn too_deep(text: &str, max_depth: usize) -> Malformed {
+    let why = format!("the JSON nests deeper than {max_depth} levels; flatten it or raise `max_depth`");
+    Malformed::unread(text.as_bytes(), text.as_bytes(), why)
+}
+
+fn parse_message(text: &ByteString, max_depth: usize) -> Result<Message, Malformed> {
+    let mut envelope = Envelope::default();
+    let outcome = envelope.read(text, &mut Reader::new(text, max_depth));
+    let code = if envelope.is_in_params { RpcError::INVALID_PARAMS } else { RpcError::INVALID_REQUEST };
+    let why = match outcome.map(|()| envelope.into_message()) {
+        Ok(Ok(message)) => return Ok(message),
+        Ok(Err(why)) => why.to_owned(),
+        Err(Fault::Depth) => return Err(too_deep(text, max_depth)),
+        Err(fault) => fault.to_string(),
     };
 
     // The pass above stops at the first fault. Look again for what a reply needs.
@@ -130,26 +130,49 @@ fn parse_message(text: &ByteString) -> Result<Message, Malformed> {
     Err(Malformed {
         id: members.get("id").and_then(RequestId::from_json),
         is_response: !has("method") && (has("result") || has("error")),
-        error: RpcError::new(code.get(), format!("not a valid JSON-RPC message: {why:.300}")),
+        error: RpcError::new(code, format!("not a valid JSON-RPC message: {why:.300}")),
     })
 }
 
 #[derive(Default)]
-struct Envelope<'de> {
-    jsonrpc: Option<&'de RawValue>,
-    id: Option<&'de RawValue>,
+struct Envelope<'a> {
+    is_in_params: bool,
+    jsonrpc: Option<&'a str>,
+    id: Option<&'a str>,
     method: Option<Method>,
     params: Option<Payload>,
     result: Option<Payload>,
     error: Option<Option<RpcError>>,
 }
 
-impl Envelope<'_> {
+impl<'a> Envelope<'a> {
+    fn read(&mut self, source: &'a ByteString, reader: &mut Reader<'a>) -> Read<()> {
+        reader.members(|reader, key| {
+            let is_repeated = match &*key {
+                "jsonrpc" => self.jsonrpc.replace(reader.value()?).is_some(),
+                "id" => self.id.replace(reader.value()?).is_some(),
+                "method" => self.method.replace(Method::from(&*reader.string()?)).is_some(),
+                "params" => {
+                    let params = Payload::read(source, reader).inspect_err(|_| self.is_in_params = true)?;
+                    self.params.replace(params).is_some()
+                }
+                "result" => self.result.replace(Payload::read(source, reader)?).is_some(),
+                "error" => {
+                    let error = serde_json::from_str(reader.value()?);
+                    self.error.replace(error.map_err(|why| Fault::Shape(why.to_string().into()))?).is_some()
+                }
+                _ => reader.value().map(|_| false)?,
+            };
+            if is_repeated { Err(Fault::repeated(&key)) } else { Ok(()) }
+        })?;
+        reader.end()
+    }
+
     fn into_message(self) -> Result<Message, &'static str> {
-        if self.jsonrpc.map(RawValue::get) != Some("\"2.0\"") {
+        if self.jsonrpc != Some("\"2.0\"") {
             return Err("`jsonrpc` must be \"2.0\"");
         }
-        let id = self.id.map(|raw| RequestId::from_text(raw.get()));
+        let id = self.id.map(RequestId::from_text);
         let params = self.params.unwrap_or_default();
         match (self.method, id, self.result, self.error.flatten()) {
             (Some(method), Some(Some(id)), None, None) => Ok(Message::Request { id, method, params }),
@@ -160,44 +183,5 @@ impl Envelope<'_> {
             (Some(_), _, Some(_), _) | (Some(_), _, _, Some(_)) => Err("it has both a `method` and an outcome"),
             _ => Err("`id` must be a string or an integer"),
         }
-    }
-}
-
-struct EnvelopeVisitor<'de, 'a> {
-    source: &'de ByteString,
-    /// The code that a failure at the current position earns.
-    code: &'a Cell<i64>,
-}
-
-impl<'de> Visitor<'de> for EnvelopeVisitor<'de, '_> {
-    type Value = Envelope<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let payload = Members { source: self.source, split_meta: true };
-        let mut found = Envelope::default();
-        while let Some(key) = map.next_key_seed(Key)? {
-            let again = match &*key {
-                "jsonrpc" => found.jsonrpc.replace(map.next_value()?).is_some(),
-                "id" => found.id.replace(map.next_value()?).is_some(),
-                "method" => found.method.replace(Method::from(&*map.next_value_seed(Key)?)).is_some(),
-                "params" => {
-                    self.code.set(RpcError::INVALID_PARAMS);
-                    let params = map.next_value_seed(payload)?;
-                    self.code.set(RpcError::INVALID_REQUEST);
-                    found.params.replace(params).is_some()
-                }
-                "result" => found.result.replace(map.next_value_seed(payload)?).is_some(),
-                "error" => found.error.replace(map.next_value()?).is_some(),
-                _ => map.next_value::<IgnoredAny>().map(|_| false)?,
-            };
-            if again {
-                return Err(repeated(&key));
-            }
-        }
-        Ok(found)
     }
 }

@@ -5,12 +5,17 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytestring::ByteString;
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::object::write_string;
-use crate::{Object, scan};
+use crate::Object;
+use crate::reader::{Fault, Reader};
+use crate::text::{plain_len, write_string};
+
+/// As deep as serde_json reads.
+const DECODED_DEPTH: usize = 128;
 
 /// One valid JSON value, as its sender wrote it.
 ///
@@ -54,7 +59,11 @@ impl Json {
     /// The content, if this is a string.
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
         let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') { self.decode::<String>().ok().map(Cow::Owned) } else { Some(Cow::Borrowed(inner)) }
+        if plain_len(inner.as_bytes()) < inner.len() {
+            self.decode::<String>().ok().map(Cow::Owned)
+        } else {
+            Some(Cow::Borrowed(inner))
+        }
     }
 
     /// Whether this is an object.
@@ -69,7 +78,7 @@ impl Json {
 
     /// Whether arrays and objects nest more than `limit` deep.
     pub fn nests_deeper(&self, limit: usize) -> bool {
-        scan::nests_deeper(self.0.as_bytes(), limit)
+        matches!(Reader::new(&self.0, limit).value(), Err(Fault::Depth))
     }
 
     /// Whether a number in it has more digits than a `serde_json::Value` keeps.
@@ -93,22 +102,22 @@ impl Json {
         })
     }
 
-    /// Fails on a repeated key at any depth, which two readers could take differently.
-    pub fn check_keys(&self) -> serde_json::Result<()> {
-        crate::unique::check(self)
+    /// Fails on a repeated key at any depth, which two readers could take differently. Returns an object's own keys.
+    pub fn check_keys(&self) -> serde_json::Result<Vec<Cow<'_, str>>> {
+        let mut keys = Vec::with_capacity(8);
+        Reader::new(&self.0, DECODED_DEPTH).unique(&mut keys).map(|()| keys).map_err(Error::custom)
     }
 
     /// Splits an object into its members. Fails on any other value, and on a repeated key.
     pub fn to_object(&self) -> serde_json::Result<Object> {
-        Object::parse(&self.0)
+        Object::read(&self.0, &mut Reader::new(&self.0, usize::MAX), None).map_err(Error::custom)
     }
 
     /// Splits an array into its elements.
     pub fn to_array(&self) -> serde_json::Result<Vec<Json>> {
-        match self.0.starts_with('[') {
-            true => Ok(scan::parts(&self.0).map(|element| Self(self.0.slice_ref(element))).collect()),
-            false => Err(serde::de::Error::custom("expected an array")),
-        }
+        let mut elements = Vec::new();
+        let keep = |reader: &mut Reader<'_>| reader.value().map(|one| elements.push(Self(self.0.slice_ref(one))));
+        Reader::new(&self.0, usize::MAX).elements(keep).map(|()| elements).map_err(Error::custom)
     }
 }
 

@@ -12,11 +12,11 @@ pub mod meta;
 mod method;
 mod object;
 mod payload;
+mod reader;
 mod revision;
 mod rpc_error;
-mod scan;
+mod text;
 pub mod types;
-mod unique;
 
 pub use decode::{Malformed, Packet};
 pub use json::Json;

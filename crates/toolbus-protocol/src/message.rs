@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::object::write_string;
+use crate::text::write_string;
 use crate::{Json, Method, Payload, RpcError};
 
 /// The id that pairs a response with its request.

@@ -1,13 +1,30 @@
 //! JSON objects split one level deep, so that a member can change while the others stay as sent.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::fmt;
+use std::ops::Deref;
 
 use bytestring::ByteString;
-use serde::de;
 
-use crate::{Json, scan};
+use crate::reader::{Fault, Read, Reader, refuse_repeats};
+use crate::text::write_string;
+use crate::{Json, meta};
+
+pub(crate) const META: &str = "_meta";
+const COMMON: [&str; 12] = [
+    "name",
+    "arguments",
+    "content",
+    "structuredContent",
+    "resultType",
+    meta::PROTOCOL_VERSION,
+    meta::CLIENT_INFO,
+    meta::CLIENT_CAPABILITIES,
+    meta::SERVER_INFO,
+    meta::PROGRESS_TOKEN,
+    meta::TRACEPARENT,
+    meta::TENANT,
+];
 
 /// The members of a JSON object, in order, with unique keys.
 ///
@@ -20,7 +37,44 @@ use crate::{Json, scan};
 /// # Ok::<(), serde_json::Error>(())
 /// ```
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Object(pub(crate) Vec<(ByteString, Json)>);
+pub struct Object(Vec<(Key, Json)>);
+
+#[derive(Clone, Eq)]
+enum Key {
+    /// One that most messages have. It costs nothing to copy or drop, and needs no escapes.
+    Common(&'static str),
+    Other(ByteString),
+}
+
+impl Key {
+    fn common(key: &str) -> Option<Self> {
+        COMMON.iter().find(|common| **common == key).map(|common| Self::Common(common))
+    }
+
+    fn within(source: &ByteString, key: Cow<'_, str>) -> Self {
+        Self::common(&key).unwrap_or_else(|| match key {
+            Cow::Borrowed(key) => Self::Other(source.slice_ref(key)),
+            Cow::Owned(key) => Self::Other(key.into()),
+        })
+    }
+}
+
+impl Deref for Key {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        match self {
+            Self::Common(key) => key,
+            Self::Other(key) => key,
+        }
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
 
 impl Object {
     /// An object with no members.
@@ -28,27 +82,26 @@ impl Object {
         Self(Vec::new())
     }
 
-    pub(crate) fn parse(source: &ByteString) -> serde_json::Result<Self> {
-        if !source.starts_with('{') {
-            return Err(de::Error::custom("expected an object"));
-        }
-        let (mut parts, mut members) = (scan::parts(source), Vec::new());
-        while let (Some(key), Some(value)) = (parts.next(), parts.next()) {
-            let key = match key.contains('\\') {
-                true => serde_json::from_str::<String>(key)?.into(),
-                false => source.slice_ref(&key[1..key.len() - 1]),
-            };
-            members.push((key, Json(source.slice_ref(value))));
-        }
-        match first_repeat(&members) {
-            Some(key) => Err(repeated(key)),
-            None => Ok(Self(members)),
-        }
+    /// Reads the object that is next in `source`. With a place for them, the members of its `_meta` go there.
+    pub(crate) fn read(
+        source: &ByteString,
+        reader: &mut Reader<'_>,
+        mut meta: Option<&mut Option<Self>>,
+    ) -> Read<Self> {
+        let mut members = Vec::with_capacity(if meta.is_some() { 4 } else { 8 });
+        reader.members(|reader, key| match meta.as_mut().filter(|_| key == META) {
+            Some(Some(_)) => Err(Fault::repeated(META)),
+            Some(place) if reader.peek() == Some(b'n') => reader.value().map(|_| **place = Some(Self::new())),
+            Some(place) => Self::read(source, reader, None).map(|inner| **place = Some(inner)),
+            None => reader.value().map(|value| members.push((Key::within(source, key), Json(source.slice_ref(value))))),
+        })?;
+        refuse_repeats(&members, |(key, _)| key).map(|()| Self(members))
     }
 
     /// The value of a member.
+    #[inline]
     pub fn get(&self, key: &str) -> Option<&Json> {
-        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+        self.0.iter().find(|(name, _)| **name == *key).map(|(_, value)| value)
     }
 
     /// The content of a member that is a string.
@@ -62,8 +115,10 @@ impl Object {
         match self.0.iter_mut().find(|(name, _)| **name == *key) {
             Some(member) => member.1 = value,
             None => self.0.push(match key {
-                Cow::Borrowed(key) => (ByteString::from_static(key), value),
-                Cow::Owned(key) => (key.into(), value),
+                Cow::Borrowed(key) => {
+                    (Key::common(key).unwrap_or_else(|| Key::Other(ByteString::from_static(key))), value)
+                }
+                Cow::Owned(key) => (Key::Other(key.into()), value),
             }),
         }
     }
@@ -76,8 +131,9 @@ impl Object {
     }
 
     /// Takes a member out.
+    #[inline]
     pub fn remove(&mut self, key: &str) -> Option<Json> {
-        let index = self.0.iter().position(|(name, _)| name == key)?;
+        let index = self.0.iter().position(|(name, _)| **name == *key)?;
         Some(self.0.remove(index).1)
     }
 
@@ -110,7 +166,14 @@ impl Object {
             if index > 0 {
                 out.push(',');
             }
-            write_string(out, key);
+            match key {
+                Key::Common(key) => {
+                    out.push('"');
+                    out.push_str(key);
+                    out.push('"');
+                }
+                Key::Other(key) => write_string(out, key),
+            }
             out.push(':');
             out.push_str(&value.0);
         }
@@ -120,18 +183,6 @@ impl Object {
         out.push('{');
         self.write_members(out);
         out.push('}');
-    }
-}
-
-pub(crate) fn write_string(out: &mut String, content: &str) {
-    // A fold, unlike `any`, compiles to vector instructions.
-    let escapes = |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\');
-    if content.bytes().fold(false, escapes) {
-        out.push_str(&serde_json::to_string(content).expect("every string serializes"));
-    } else {
-        out.push('"');
-        out.push_str(content);
-        out.push('"');
     }
 }
 
@@ -147,21 +198,4 @@ impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.iter()).finish()
     }
-}
-
-pub(crate) fn first_repeat(members: &[(ByteString, Json)]) -> Option<&str> {
-    let mut keys = members.iter().map(|(key, _)| &**key).enumerate();
-    let found = if members.len() <= 16 {
-        keys.find(|(index, key)| members[..*index].iter().any(|(earlier, _)| earlier == key))
-    } else {
-        let mut seen = HashSet::with_capacity(members.len());
-        keys.find(|(_, key)| !seen.insert(*key))
-    };
-    found.map(|(_, key)| key)
-}
-
-/// Parsers disagree on which of two equal keys counts, so a gateway and its upstream could too.
-pub(crate) fn repeated<E: de::Error>(key: &str) -> E {
-    let key: String = key.chars().take(64).collect();
-    E::custom(format_args!("the key {key:?} appears twice; send it once"))
 }

@@ -1,17 +1,16 @@
 //! The params or result of a message, with its `_meta` apart, and how one is read.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use bytestring::ByteString;
-use serde::de::{DeserializeOwned, DeserializeSeed, MapAccess, Visitor};
-use serde::{Deserializer, Serialize};
-use serde_json::value::RawValue;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::object::{first_repeat, repeated};
+use crate::object::META;
+use crate::reader::{Read, Reader};
+use crate::text::write_string;
 use crate::{Json, Object};
 
-const META: &str = "_meta";
 const RESULT_TYPE: &str = "resultType";
 
 /// The `params` of a request or notification, or the `result` of a response.
@@ -38,6 +37,25 @@ impl Payload {
         Self::try_from(&Json::encode(value)?)
     }
 
+    /// The result of a tool that returns this text.
+    pub fn tool_text(text: &str) -> Self {
+        const START: &str = r#"[{"type":"text","text":"#;
+        let mut content = String::with_capacity(START.len() + text.len() + 4);
+        content.push_str(START);
+        write_string(&mut content, text);
+        content.push_str("}]");
+        Object::new().with("content", Json(content.into())).into()
+    }
+
+    /// Reads the object that is next in `source`. `null` reads as an empty one.
+    pub(crate) fn read(source: &ByteString, reader: &mut Reader<'_>) -> Read<Self> {
+        if reader.peek() == Some(b'n') {
+            return reader.value().map(|_| Self::default());
+        }
+        let mut meta = None;
+        Object::read(source, reader, Some(&mut meta)).map(|fields| Self { fields, meta: meta.unwrap_or_default() })
+    }
+
     /// Deserializes the whole payload, `_meta` included.
     pub fn decode<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         self.to_json().decode()
@@ -52,7 +70,8 @@ impl Payload {
 
     /// The `resultType` of a result. Revisions that have none mean `complete`.
     pub fn result_type(&self) -> Cow<'_, str> {
-        self.fields.get_str(RESULT_TYPE).unwrap_or(Cow::Borrowed("complete"))
+        let unusual = self.fields.get(RESULT_TYPE).filter(|given| given.text() != "\"complete\"");
+        unusual.and_then(Json::as_str).unwrap_or(Cow::Borrowed("complete"))
     }
 
     /// Whether this result asks for input and a retry.
@@ -106,88 +125,6 @@ impl TryFrom<&Json> for Payload {
     type Error = serde_json::Error;
 
     fn try_from(json: &Json) -> serde_json::Result<Self> {
-        let mut reader = serde_json::Deserializer::from_str(&json.0);
-        Members { source: &json.0, split_meta: true }.deserialize(&mut reader)
-    }
-}
-
-/// Reads an object whose text lies in `source`. `null` reads as an empty one.
-#[derive(Clone, Copy)]
-pub(crate) struct Members<'de> {
-    pub source: &'de ByteString,
-    pub split_meta: bool,
-}
-
-impl<'de> DeserializeSeed<'de> for Members<'de> {
-    type Value = Payload;
-
-    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Payload, D::Error> {
-        reader.deserialize_option(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Payload;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_none<E>(self) -> Result<Payload, E> {
-        Ok(Payload::default())
-    }
-
-    fn visit_some<D: Deserializer<'de>>(self, reader: D) -> Result<Payload, D::Error> {
-        reader.deserialize_map(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Payload, A::Error> {
-        let mut members = Vec::new();
-        let mut meta = None;
-        while let Some(key) = map.next_key_seed(Key)? {
-            if self.split_meta && key == META {
-                let inner = map.next_value_seed(Self { split_meta: false, ..self })?;
-                if meta.replace(inner.fields).is_some() {
-                    return Err(repeated(META));
-                }
-                continue;
-            }
-            let value = Json(self.source.slice_ref(map.next_value::<&RawValue>()?.get()));
-            members.push(match key {
-                Cow::Borrowed(key) => (self.source.slice_ref(key), value),
-                Cow::Owned(key) => (key.into(), value),
-            });
-        }
-        match first_repeat(&members) {
-            Some(key) => Err(repeated(key)),
-            None => Ok(Payload { fields: Object(members), meta: meta.unwrap_or_default() }),
-        }
-    }
-}
-
-/// Reads a key, borrowing it unless it has escapes.
-pub(crate) struct Key;
-
-impl<'de> DeserializeSeed<'de> for Key {
-    type Value = Cow<'de, str>;
-
-    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
-        reader.deserialize_str(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Key {
-    type Value = Cow<'de, str>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_borrowed_str<E>(self, key: &'de str) -> Result<Self::Value, E> {
-        Ok(Cow::Borrowed(key))
-    }
-
-    fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
-        Ok(Cow::Owned(key.to_owned()))
+        Self::read(&json.0, &mut Reader::new(&json.0, usize::MAX)).map_err(serde::de::Error::custom)
     }
 }

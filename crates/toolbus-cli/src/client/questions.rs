@@ -16,8 +16,8 @@ use crate::terminal::{YELLOW, one_line, say, say_styled, without_bars};
 const EXAMPLES: [(&str, &str); 4] = [
     ("email", "ada@example.com"),
     ("uri", "https://example.com"),
-    ("date", "2026-07-28"),
-    ("date-time", "2026-07-28T09:30:00Z"),
+    ("date", "2030-12-31"),
+    ("date-time", "2030-12-31T09:30:00Z"),
 ];
 
 #[derive(clap::Args)]

@@ -195,7 +195,7 @@ impl Inner {
         let opened = lost.map(|link| link.line.clone());
         let mut negotiation =
             Negotiation { transport: &*self.transport, settings: &self.settings, opened, opening: Context::default() };
-        let sink = negotiation.opening.sink.clone();
+        let sink = negotiation.opening.0.sink.clone();
         let timeout = self.settings.connect_timeout;
         let outcome = self.closing.run_until_cancelled(async {
             tokio::time::sleep_until(attempts.due).await;

@@ -136,7 +136,7 @@ impl Client {
     pub async fn subscribe(&self, filter: SubscriptionFilter) -> Result<Subscription> {
         let request = Request::new(Method::Listen, Payload::encode(&ListenParams::new(filter))?, Context::default());
         let (chain, closed) = (self.0.chain.clone(), self.0.closed.clone());
-        let mut call = Call::new(request.context.sink.clone(), async move {
+        let mut call = Call::new(request.context.0.sink.clone(), async move {
             closed.run_until_cancelled(Resubscribe.call(request, chain)).await.unwrap_or_else(|| Ok(Payload::default()))
         });
         let granted = self.settings().timeout.run(&Default::default(), call.acknowledged()).await?;
@@ -155,7 +155,9 @@ impl Client {
     }
 
     pub(super) fn context(&self, snapshot: Snapshot) -> Context {
-        Context { log_level: self.settings().log.as_ref().map(|(level, _)| level.clone()), ..snapshot.into() }
+        let mut context = Context::from(snapshot);
+        context.0.log_level = self.settings().log.as_ref().map(|(level, _)| level.clone());
+        context
     }
 
     /// Runs a request through all its rounds and then its task. Each request has the whole timeout.
@@ -171,14 +173,14 @@ impl Client {
             let result = rounds::complete(&*round, request, &settings.limits, answer).await?;
             let is_awaited = course == Course::Whole && tool.is_some() && result.is_task();
             let Some(id) = result.fields.get_str("taskId").filter(|_| is_awaited) else { return Ok(result) };
-            let mut unwanted = Unwanted(Some((self.task(&id), context.snapshot.clone().without_budget())));
+            let mut unwanted = Unwanted(Some((self.task(&id), context.0.snapshot.clone().without_budget())));
             let result = Box::pin(follow(&id)).await?;
             unwanted.0 = None;
-            let tools = self.0.catalog.kept(&Method::ListTools, &context.snapshot);
+            let tools = self.0.catalog.kept(&Method::ListTools, &context.0.snapshot);
             let declared = tools.as_ref().and_then(|tools| tools.get(&tool.as_ref()?.as_str()?));
             declared.map_or(Ok(()), |tool| tool.contract.verify(&result)).map(|()| result)
         };
-        context.snapshot.bound(work).await
+        context.0.snapshot.bound(work).await
     }
 }
 

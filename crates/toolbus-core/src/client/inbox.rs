@@ -142,8 +142,8 @@ impl Inbox {
         let level =
             params.fields.get_str("level").filter(|_| method == Method::Log).map(|level| LogLevel::from(&*level));
         match (owner, level) {
-            (Some(owner), Some(level)) if !owner.log_level.as_ref().is_some_and(|wanted| wanted.admits(&level)) => {}
-            (Some(owner), _) => owner.sink.offer(Message::Notification { method, params }),
+            (Some(owner), Some(level)) if !owner.0.log_level.as_ref().is_some_and(|wanted| wanted.admits(&level)) => {}
+            (Some(owner), _) => owner.0.sink.offer(Message::Notification { method, params }),
             (None, Some(level)) => match (&self.settings.log, params.decode::<LogMessage>()) {
                 (Some((wanted, receive)), Ok(message)) if wanted.admits(&level) => receive(message),
                 _ => tracing::debug!(params = self.redact(params.to_json().text()), "a log message belongs to no call"),

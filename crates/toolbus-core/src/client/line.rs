@@ -54,10 +54,10 @@ impl Line {
         if request.method.target_key().is_some() {
             request.params.meta.set(meta::PROGRESS_TOKEN, &RequestId::from(id));
         }
-        if let Err(error) = request.context.snapshot.write(&mut request.params.meta, self.inbox.limits()) {
+        if let Err(error) = request.context.0.snapshot.write(&mut request.params.meta, self.inbox.limits()) {
             return Box::pin(std::future::ready(Err(error)));
         }
-        if let Some(span) = request.context.span.take() {
+        if let Some(span) = request.context.0.span.take() {
             span.record("mcp.protocol.version", revision.as_str()).record("jsonrpc.request.id", id.to_string());
         }
         self.wire.request(revision, id, request)

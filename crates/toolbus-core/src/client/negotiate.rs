@@ -72,8 +72,8 @@ impl Identity {
         let (fields, context) = (&mut request.params.meta, &request.context);
         fields.set(meta::PROTOCOL_VERSION, self.version.clone());
         fields.set(meta::CLIENT_INFO, self.info.clone());
-        fields.set(meta::CLIENT_CAPABILITIES, context.capabilities.as_ref().unwrap_or(&self.capabilities).clone());
-        if let Some(level) = &context.log_level {
+        fields.set(meta::CLIENT_CAPABILITIES, context.0.capabilities.as_ref().unwrap_or(&self.capabilities).clone());
+        if let Some(level) = &context.0.log_level {
             fields.set(meta::LOG_LEVEL, level.as_str());
         }
     }
@@ -105,7 +105,7 @@ impl Negotiation<'_> {
         };
         let first = line.clone();
         let mut probing = pin!(probe(&first, settings, modern));
-        let probed = match held_timeout(settings.probe_timeout, &self.opening.sink, &mut probing).await {
+        let probed = match held_timeout(settings.probe_timeout, &self.opening.0.sink, &mut probing).await {
             Some(probed) => probed,
             None if legacy.is_none() => probing.await,
             // The server ignores the probe, or is still starting. It will answer one of the two.

@@ -107,7 +107,7 @@ impl<T> Pending<T> {
             return client.send(request, timeout, course).await;
         }
         let mut call =
-            Call::new(request.context.sink.clone(), async move { client.send(request, timeout, course).await });
+            Call::new(request.context.0.sink.clone(), async move { client.send(request, timeout, course).await });
         loop {
             match (call.next().await, &mut on_progress, &on_log) {
                 (Event::Done(outcome), ..) => return outcome,

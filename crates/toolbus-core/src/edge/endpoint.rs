@@ -114,14 +114,14 @@ impl Endpoint {
     /// Moves what follows a call from hop to hop into the request's context.
     pub(crate) fn receive(&self, request: &mut Request, revision: Revision, id: &RequestId) -> Result<()> {
         let context = &mut request.context;
-        context.arrival = Some(Arrival { revision, id: id.clone(), at: tokio::time::Instant::now() });
-        context.snapshot.read(&mut request.params.meta, context.headers.as_deref(), self.limits())?;
-        context.snapshot.claimed_tenant.take_if(|_| !self.0.trusts_tenant);
+        context.0.arrival = Some(Arrival { revision, id: id.clone(), at: tokio::time::Instant::now() });
+        context.0.snapshot.read(&mut request.params.meta, context.0.headers.as_deref(), self.limits())?;
+        context.0.snapshot.claimed_tenant.take_if(|_| !self.0.trusts_tenant);
         Ok(())
     }
 
     /// Takes one of the `max_subscriptions` places.
     pub(crate) fn subscription(&self, context: &Context) -> Result<Place> {
-        self.0.subscriptions.take(context.snapshot.tenant())
+        self.0.subscriptions.take(context.0.snapshot.tenant())
     }
 }

@@ -2,16 +2,17 @@
 
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
-use toolbus_protocol::types::{CallToolResult, Content, LogLevel};
+use toolbus_protocol::types::LogLevel;
 use toolbus_protocol::{Json, Method, Payload, RequestId, Revision, RpcError, meta};
 
 use super::{Endpoint, Exchange, Origin, Reply};
-use crate::{Call, Context, Error, ErrorKind, Request, Result};
+use crate::{Call, Error, ErrorKind, Request, Result};
 
 impl Endpoint {
     /// Serves a request that carries its revision in `_meta`, on a stream of its own.
     pub fn exchange(&self, id: RequestId, method: Method, params: Payload, origin: Origin) -> Exchange {
-        let context = Context { mirrored: true, ..origin.into_context() };
+        let mut context = origin.into_context();
+        context.0.mirrored = true;
         match self.start(id.clone(), Request::new(method, params, context), &self.shutdown().closing) {
             Ok((call, reply)) => Exchange::running(call, reply),
             Err(error) => Exchange::refuse(Some(id), error.to_rpc()),
@@ -60,9 +61,9 @@ impl Endpoint {
             version.ok_or_else(|| invalid(meta::PROTOCOL_VERSION, "a string, or else start with `initialize`"))?;
         let revision = self.admit(&version)?;
         let capabilities = fields.remove(meta::CLIENT_CAPABILITIES).filter(Json::is_object);
-        context.capabilities = Some(capabilities.ok_or_else(|| invalid(meta::CLIENT_CAPABILITIES, "an object"))?);
-        context.client_info = fields.remove(meta::CLIENT_INFO);
-        context.log_level = match fields.remove(meta::LOG_LEVEL).map(|level| level.decode()) {
+        context.0.capabilities = Some(capabilities.ok_or_else(|| invalid(meta::CLIENT_CAPABILITIES, "an object"))?);
+        context.0.client_info = fields.remove(meta::CLIENT_INFO);
+        context.0.log_level = match fields.remove(meta::LOG_LEVEL).map(|level| level.decode()) {
             None => None,
             Some(Ok(LogLevel::Other(_)) | Err(_)) => {
                 return Err(invalid(meta::LOG_LEVEL, "to be a level such as \"info\""));
@@ -75,7 +76,7 @@ impl Endpoint {
             Method::Listen => Some((self.subscription(&request.context)?, closing.clone())),
             _ => None,
         };
-        let (endpoint, sink) = (self.clone(), request.context.sink.clone());
+        let (endpoint, sink) = (self.clone(), request.context.0.sink.clone());
         let call = Call::new(sink, async move {
             if matches!(request.method, Method::ListTasks | Method::TaskResult) {
                 return Err(Error::method_not_found(&request.method));
@@ -129,7 +130,7 @@ impl Reply {
             method: request.method.clone(),
             revision,
             progress_token: token.filter(|token| RequestId::from_json(token).is_some()),
-            log_level: request.context.log_level.clone(),
+            log_level: request.context.0.log_level.clone(),
             progress: f64::NEG_INFINITY,
             shared: false,
             conclude,
@@ -146,6 +147,7 @@ fn conclude(_: Revision, method: &Method, outcome: Result<Payload>) -> Result<Pa
 
 /// An `isError` result, from which a model can learn what to do differently (SEP-1303).
 pub(crate) fn tool_failure(error: &Error) -> Payload {
-    let result = CallToolResult::new([Content::from(format!("{error:#}"))]).is_error(true);
-    result.try_into().expect("text serializes")
+    let mut result = Payload::tool_text(&format!("{error:#}"));
+    result.fields.set("isError", Json::TRUE);
+    result
 }

@@ -35,8 +35,8 @@ impl Origin {
     }
 
     pub(super) fn into_context(self) -> Context {
-        let mut context = Context { headers: self.headers, ..Context::default() };
-        context.snapshot.principal = self.principal;
+        let mut context = Context::default();
+        (context.0.headers, context.0.snapshot.principal) = (self.headers, self.principal);
         context
     }
 }
@@ -109,7 +109,7 @@ impl Peer {
     }
 
     fn start(&self, id: RequestId, request: Request) -> Result<Exchange> {
-        let registration = self.register(&id, request.context.sink.clone())?;
+        let registration = self.register(&id, request.context.0.sink.clone())?;
         let stateless = request.params.meta.get(meta::PROTOCOL_VERSION).is_some();
         let (call, mut reply) = match !stateless && self.session.accepts(&request.method) {
             true => self.session.start(id, request)?,

@@ -10,7 +10,7 @@ use toolbus_protocol::{Json, Method, Payload, meta};
 use tracing::field::Empty;
 use tracing::{Instrument, Level, Span};
 
-use crate::propagation::Trace;
+use crate::propagation::{Trace, until};
 use crate::{BoxFuture, Filter, Handler, Next, Request, Result, Snapshot};
 
 const TARGET: &str = "toolbus::call";
@@ -22,19 +22,20 @@ pub(crate) struct Inbound<H>(pub H);
 impl<H: Handler> Handler for Inbound<H> {
     fn call(&self, mut request: Request) -> BoxFuture<'_, Result<Payload>> {
         if request.method == Method::Listen {
-            request.context.snapshot.deadline = None;
+            request.context.0.snapshot.deadline = None;
             return self.0.call(request);
         }
         let mut watch = Watch::begin(&mut request, None);
-        let (snapshot, span) = (request.context.snapshot.clone(), watch.span.clone());
+        let (snapshot, span) = (request.context.0.snapshot.clone(), watch.as_ref().map(|watch| watch.span.clone()));
+        let traceparent = snapshot.trace.as_ref().map(|trace| Json::from(trace.traceparent().as_str()));
         Box::pin(async move {
             // The handler is called inside the scope, since its first steps may be synchronous.
             let work = snapshot.bound(async { self.0.call(request).await });
-            let mut outcome = snapshot.scope(work).instrument(span).await;
-            if let (Ok(result), Some(trace)) = (&mut outcome, &watch.snapshot.trace) {
-                result.meta.set(meta::TRACEPARENT, trace.traceparent().as_str());
+            let mut outcome = snapshot.scope(work).instrument(span.unwrap_or_else(Span::none)).await;
+            if let (Ok(result), Some(traceparent)) = (&mut outcome, traceparent) {
+                result.meta.set(meta::TRACEPARENT, traceparent);
             }
-            watch.end(&outcome);
+            watch.iter_mut().for_each(|watch| watch.end(&outcome));
             outcome
         })
     }
@@ -63,9 +64,9 @@ impl Filter for Outbound {
                 return next.run(request).await;
             }
             let mut watch = Watch::begin(&mut request, Some(&self.0));
-            request.context.span = Some(watch.span.clone()).filter(|span| !span.is_disabled());
-            let outcome = watch.snapshot.bound(next.run(request)).await;
-            watch.end(&outcome);
+            request.context.0.span = watch.as_ref().map(|watch| watch.span.clone()).filter(|span| !span.is_disabled());
+            let outcome = until(request.context.0.snapshot.deadline, next.run(request)).await;
+            watch.iter_mut().for_each(|watch| watch.end(&outcome));
             outcome
         })
     }
@@ -121,9 +122,19 @@ macro_rules! event {
 }
 
 impl<'a> Watch<'a> {
-    fn begin(request: &mut Request, server: Option<&'a str>) -> Self {
+    /// Gives the request a trace. There is no watch if nothing would record it.
+    fn begin(request: &mut Request, server: Option<&'a str>) -> Option<Box<Self>> {
+        if tracing::span_enabled!(target: TARGET, Level::INFO) || tracing::event_enabled!(target: TARGET, Level::INFO) {
+            return Some(Box::new(Self::new(request, server)));
+        }
+        request.context.0.snapshot.trace.get_or_insert_with(Trace::start);
+        None
+    }
+
+    fn new(request: &mut Request, server: Option<&'a str>) -> Self {
         let began = request
             .context
+            .0
             .arrival
             .as_ref()
             .filter(|_| server.is_none())
@@ -139,7 +150,7 @@ impl<'a> Watch<'a> {
             outcome: CANCELLED,
         };
         watch.span = watch.open_span(request);
-        let trace = &mut request.context.snapshot.trace;
+        let trace = &mut request.context.0.snapshot.trace;
         // A span that is not exported must not become a parent, so then the trace passes as it came.
         #[cfg(feature = "opentelemetry")]
         super::otel::adopt(&watch.span, trace, server.is_some());
@@ -147,7 +158,7 @@ impl<'a> Watch<'a> {
         if !watch.span.is_disabled() {
             watch.span.record("trace_id", trace.id_text());
         }
-        watch.snapshot = request.context.snapshot.clone();
+        watch.snapshot = request.context.0.snapshot.clone();
         if server.is_none() {
             let is_asked_for = || tracing::enabled!(target: "toolbus::arguments", Level::TRACE);
             event!(
@@ -167,7 +178,7 @@ impl<'a> Watch<'a> {
     }
 
     fn open_span(&self, request: &Request) -> Span {
-        let arrival = request.context.arrival.as_ref().filter(|_| self.server.is_none());
+        let arrival = request.context.0.arrival.as_ref().filter(|_| self.server.is_none());
         tracing::info_span!(
             target: TARGET,
             "mcp",
@@ -185,9 +196,9 @@ impl<'a> Watch<'a> {
             gen_ai.operation.name = (self.method == Method::CallTool).then_some("execute_tool"),
             gen_ai.tool.name = self.target_if(Method::CallTool),
             gen_ai.prompt.name = self.target_if(Method::GetPrompt),
-            network.transport = arrival.map(|_| if request.context.headers.is_some() { "tcp" } else { "pipe" }),
+            network.transport = arrival.map(|_| if request.context.0.headers.is_some() { "tcp" } else { "pipe" }),
             toolbus.server = self.server,
-            toolbus.tenant = request.context.snapshot.tenant(),
+            toolbus.tenant = request.context.0.snapshot.tenant(),
             "error.type" = Empty,
             rpc.response.status_code = Empty,
         )

@@ -89,7 +89,7 @@ impl Filter for Timeout {
             if request.method == Method::Listen {
                 return next.run(request).await;
             }
-            let sink = request.context.sink.clone();
+            let sink = request.context.0.sink.clone();
             self.run(&sink, next.run(request)).await
         })
     }

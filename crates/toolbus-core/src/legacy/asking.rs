@@ -84,8 +84,8 @@ impl Asking {
         let (sender, answer) = oneshot::channel();
         self.waiting.lock().insert(id.clone(), sender);
         let _open = Open { asking: self, context, id: id.clone() };
-        context.sink.ready().await;
-        context.sink.offer(Message::Request { id, method: method.clone(), params });
+        context.0.sink.ready().await;
+        context.0.sink.offer(Message::Request { id, method: method.clone(), params });
         tokio::select! {
             biased;
             Ok(answer) = answer => answer.map_err(|error| {
@@ -110,7 +110,7 @@ impl Drop for Open<'_> {
     fn drop(&mut self) {
         if self.asking.waiting.lock().remove(&self.id).is_some() {
             let params = Object::new().with("requestId", &self.id).into();
-            self.context.sink.offer(Message::Notification { method: Method::Cancelled, params });
+            self.context.0.sink.offer(Message::Notification { method: Method::Cancelled, params });
         }
     }
 }
@@ -122,7 +122,7 @@ impl Drop for Unwanted<'_> {
     fn drop(&mut self) {
         if let Some(params) = self.2.take() {
             let id = RequestId::from(self.0.next_id.fetch_add(1, Ordering::Relaxed));
-            self.1.sink.offer(Message::Request { id, method: Method::CancelTask, params });
+            self.1.0.sink.offer(Message::Request { id, method: Method::CancelTask, params });
         }
     }
 }

@@ -61,12 +61,15 @@ impl Parking {
     pub async fn start(&self, line: &Line, revision: Revision, form: Form, request: Request) -> Result<Payload> {
         // The call outlives this round, so it gets a sink of its own and lets go of the round's span.
         let mut inner = Request { context: request.context.fork(), ..request.clone() };
-        if let Some(span) = inner.context.span.take() {
+        if let Some(span) = inner.context.0.span.take() {
             span.record("mcp.protocol.version", revision.as_str());
         }
         let (line, (sender, questions)) = (line.clone(), mpsc::channel(OPEN_QUESTIONS));
         let call =
-            Call::new(inner.context.sink.clone(), async move { form.send(&line, revision, inner, Some(sender)).await });
+            Call::new(
+                inner.context.0.sink.clone(),
+                async move { form.send(&line, revision, inner, Some(sender)).await },
+            );
         self.follow(Live { call, questions, open: Vec::new(), asked: 0, lacking: None }, &request).await
     }
 
@@ -94,7 +97,7 @@ impl Parking {
             tokio::select! {
                 biased;
                 event = live.call.next() => match event {
-                    Event::Notification(method, params) => request.context.sink.send(method, params).await,
+                    Event::Notification(method, params) => request.context.0.sink.send(method, params).await,
                     Event::Done(outcome) if live.questions.is_empty() => return blame(outcome, live.lacking),
                     // The question may be another call's, which still needs the answer.
                     Event::Done(outcome) => live.call = Call::new(Sink::default(), async { outcome }),
@@ -117,10 +120,10 @@ impl Parking {
         // The call has begun, which `Limit` would deny.
         let place = self
             .quota
-            .take(request.context.snapshot.tenant())
+            .take(request.context.0.snapshot.tenant())
             .map_err(|error| error.with_kind(crate::ErrorKind::Cancelled))?;
         self.parked.lock().insert(ticket, (live, resumed.clone().drop_guard(), place));
-        let (parked, round, timeout) = (Arc::downgrade(&self.parked), request.context.sink.clone(), self.timeout);
+        let (parked, round, timeout) = (Arc::downgrade(&self.parked), request.context.0.sink.clone(), self.timeout);
         tokio::spawn(resumed.run_until_cancelled_owned(async move {
             let hurrying = async {
                 join_all(withdrawals).await;

@@ -110,7 +110,7 @@ impl Questions {
     fn answer_here(&self, question: Question, candidates: &[&mut InFlight]) {
         let (request, params) = (question.request.clone(), question.params());
         let asked = candidates.iter().filter(|_| asks_anyone(&request.method));
-        let holds: Vec<_> = asked.map(|call| call.request.context.sink.hold()).collect();
+        let holds: Vec<_> = asked.map(|call| call.request.context.0.sink.hold()).collect();
         let wish = params.fields.get("task").filter(|wish| wish.is_object() && asks_anyone(&request.method));
         let task = wish.map(|wish| self.tasks.add(wish, self.limit, self.stop.child_token()));
         let (inputs, tasks) = (self.inputs.clone(), self.tasks.clone());

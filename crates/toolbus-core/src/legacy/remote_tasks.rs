@@ -160,7 +160,7 @@ impl RemoteTasks {
                 return Err(Limits::reached("tasks waiting for an answer", self.limit, "max_parked"));
             }
             let mut context = context.fork();
-            (context.snapshot.deadline, context.span) = (None, None);
+            (context.0.snapshot.deadline, context.0.span) = (None, None);
             let (line, revision, request) = (self.line.clone(), self.revision, about(Method::TaskResult, id, &context));
             let (sender, questions) = mpsc::channel(OPEN_QUESTIONS);
             let call = tokio::spawn(async move { drop(line.request(revision, request, Some(sender)).await) });

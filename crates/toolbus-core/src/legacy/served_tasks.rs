@@ -30,7 +30,7 @@ pub(super) struct ServedTasks<'a> {
 
 /// A list would show every anonymous caller the tasks of all the others. On stdio there is only one.
 fn may_list(context: &Context) -> bool {
-    context.principal().is_some() || context.headers.is_none()
+    context.principal().is_some() || context.0.headers.is_none()
 }
 
 /// Rewrites a server's capabilities for this revision, and says whether the session has tasks.
@@ -59,7 +59,7 @@ pub(super) fn reword(error: Error) -> Error {
 
 impl ServedTasks<'_> {
     pub async fn answer(&self, mut request: Request, progress_token: Option<Json>) -> Result<Payload> {
-        request.context.capabilities = Some(Json::encode(&request.context.capabilities().with_tasks())?);
+        request.context.0.capabilities = Some(Json::encode(&request.context.capabilities().with_tasks())?);
         request.params.meta.remove(RELATED);
         match request.method {
             Method::CallTool => self.call(request, progress_token).await,
@@ -75,7 +75,7 @@ impl ServedTasks<'_> {
     }
 
     async fn call(&self, mut request: Request, progress_token: Option<Json>) -> Result<Payload> {
-        request.context.role = Role::Demanding;
+        request.context.0.role = Role::Demanding;
         let context = request.context.clone();
         let ask = |question| Box::pin(self.asking.ask(self.revision, &context, question, None));
         let created = match rounds::complete(&**self.endpoint.handler(), request, self.endpoint.limits(), ask).await {

@@ -102,15 +102,15 @@ impl Session {
         let reply = Reply::to(id, &mut request, revision, downgrade::conclude);
         let (session, token) = (self.clone(), reply.progress_token.clone());
         let call =
-            Call::new(request.context.sink.clone(), async move { session.serve(revision, request, token).await });
+            Call::new(request.context.0.sink.clone(), async move { session.serve(revision, request, token).await });
         Ok((call, reply))
     }
 
     fn apply_terms(&self, context: &mut Context) -> Revision {
         let Some(terms) = &*self.terms.lock() else { return Revision::V2025_11_25 };
-        context.capabilities = Some(terms.capabilities.clone());
-        context.client_info = terms.client_info.clone();
-        context.log_level = Some(terms.log_level.clone());
+        context.0.capabilities = Some(terms.capabilities.clone());
+        context.0.client_info = terms.client_info.clone();
+        context.0.log_level = Some(terms.log_level.clone());
         terms.revision
     }
 

@@ -76,7 +76,7 @@ impl Upstream {
             }
         };
         let outcome = match form {
-            Form::Awaited => context.sink.as_long_as_a_task(self.task_ttl, outcome).await,
+            Form::Awaited => context.0.sink.as_long_as_a_task(self.task_ttl, outcome).await,
             _ => outcome.await,
         };
         outcome.or_else(|error| pages_to_visit(&error, &context).unwrap_or_else(|| Err(upgrade(error))))
@@ -85,7 +85,7 @@ impl Upstream {
     fn form(&self, request: &Request) -> Form {
         // A client's own requests declare what the client does, and it follows tasks.
         let follows =
-            || request.context.takes_tasks() || (self.parking.is_none() && request.context.capabilities.is_none());
+            || request.context.takes_tasks() || (self.parking.is_none() && request.context.0.capabilities.is_none());
         match request.task_support.as_ref().filter(|support| support.allows_tasks() && self.offers.has_tasks()) {
             Some(_) if follows() => Form::Task,
             Some(TaskSupport::Required) => Form::Awaited,
@@ -96,12 +96,12 @@ impl Upstream {
     /// A request of the adapter's own.
     async fn tell(&self, method: Method, key: &'static str, value: &str) -> Result<()> {
         let request = Request::new(method, Object::new().with(key, value), Context::default());
-        let sink = request.context.sink.clone();
+        let sink = request.context.0.sink.clone();
         self.timeout.run(&sink, self.line.request(self.revision, request, None)).await.map(drop)
     }
 
     async fn lower_log_level(&self, context: &Context) {
-        let Some(wanted) = context.log_level.as_ref().filter(|_| self.offers.logging.is_some()) else { return };
+        let Some(wanted) = context.0.log_level.as_ref().filter(|_| self.offers.logging.is_some()) else { return };
         let mut level = self.log_level.lock().await;
         if level.as_ref().is_none_or(|level| !level.admits(wanted)) {
             *level = Some(wanted.clone());

@@ -7,3 +7,4 @@ mod wire;
 
 pub use snapshot::Snapshot;
 pub(crate) use trace::Trace;
+pub(crate) use wire::until;

@@ -43,12 +43,13 @@ impl Trace {
 
     pub fn traceparent(&self) -> String {
         let mut text = *b"00-................................-................-00";
-        for (digits, mut value) in [(3..35, self.id), (36..52, self.span.into()), (53..55, self.is_sampled.into())] {
-            for digit in text[digits].iter_mut().rev() {
-                (*digit, value) = (b"0123456789abcdef"[value as usize & 15], value >> 4);
+        let fields = [(3, &self.id.to_be_bytes()[..]), (36, &self.span.to_be_bytes()), (53, &[self.is_sampled.into()])];
+        for (start, bytes) in fields {
+            for (pair, byte) in text[start..].as_chunks_mut().0.iter_mut().zip(bytes) {
+                *pair = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
             }
         }
-        String::from_utf8_lossy(&text).into_owned()
+        str::from_utf8(&text).unwrap_or_default().to_owned()
     }
 }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
+use tokio::time::Instant;
 use toolbus_protocol::{Json, Object, meta};
 
 use super::baggage::Baggage;
@@ -24,7 +25,8 @@ impl Snapshot {
                 .map(|key| fields.remove(key)),
         };
         let header = |name: &HeaderName| {
-            let values = headers?.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+            let mut values = headers?.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).peekable();
+            values.peek()?;
             Some(Vec::from_iter(values).join(",")).filter(|text| !text.is_empty())
         };
         self.trace = match &parent {
@@ -76,15 +78,17 @@ impl Snapshot {
     where
         F: Future<Output = Result<T>>,
     {
-        let deadline = self.deadline;
-        async move {
-            let Some(deadline) = deadline else { return work.await };
-            if deadline <= tokio::time::Instant::now() {
-                return Err(spent());
-            }
-            Box::pin(tokio::time::timeout_at(deadline, work)).await.unwrap_or_else(|_| Err(spent()))
-        }
+        until(self.deadline, work)
     }
+}
+
+/// [`Snapshot::bound`], for a deadline.
+pub(crate) async fn until<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let Some(deadline) = deadline else { return work.await };
+    if deadline <= Instant::now() {
+        return Err(spent());
+    }
+    Box::pin(tokio::time::timeout_at(deadline, work)).await.unwrap_or_else(|_| Err(spent()))
 }
 
 fn spent() -> Error {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use toolbus_protocol::Json;
 use toolbus_protocol::types::{LogLevel, Map};
 
+use crate::context::Carried;
 use crate::{Context, Principal, Snapshot};
 
 /// What a transport has verified and seen of a caller.
@@ -75,7 +76,7 @@ pub(crate) struct Portable {
 
 impl Portable {
     pub fn new(context: &Context) -> Self {
-        let Context { snapshot, capabilities, client_info, log_level, .. } = context.clone();
+        let Carried { snapshot, capabilities, client_info, log_level, .. } = Carried::clone(&context.0);
         Self {
             caller: Caller::new(context.principal(), context.headers()),
             snapshot,
@@ -96,6 +97,6 @@ impl Portable {
         let Self { caller, mut snapshot, capabilities, client_info, log_level } = self;
         snapshot.principal = caller.principal();
         let headers = Some(caller.headers()).filter(|all| !all.is_empty()).map(Arc::new);
-        Context { capabilities, client_info, log_level, headers, ..snapshot.into() }
+        Context(Box::new(Carried { snapshot, capabilities, client_info, log_level, headers, ..Carried::default() }))
     }
 }

@@ -48,7 +48,7 @@ impl Replicas {
         pipe.write(&Asked { method, params, context: Portable::new(context), idempotent: *idempotent }).await?;
         loop {
             match pipe.read().await? {
-                Told::Notification(method, params) => context.sink.send(method, Payload::try_from(&params)?).await,
+                Told::Notification(method, params) => context.0.sink.send(method, Payload::try_from(&params)?).await,
                 Told::Result(result) => return Ok(Some(Payload::try_from(&result)?)),
                 Told::Error(error) => return Err(error.into()),
             }

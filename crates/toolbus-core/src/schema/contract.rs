@@ -2,7 +2,7 @@
 
 use toolbus_protocol::{Json, Payload};
 
-use super::{Validator, spelling};
+use super::Validator;
 use crate::mirror::ParamHeaders;
 use crate::{Error, ErrorKind, Request, Result};
 
@@ -93,13 +93,12 @@ impl Contract {
     pub fn admit(&self, request: &mut Request) -> Result<()> {
         self.headers.check(request)?;
         // From here on the arguments may change, and the headers say nothing about them.
-        request.context.mirrored = false;
+        request.context.0.mirrored = false;
         request.param_headers = self.headers.clone();
         let Some(validator) = &self.input else { return Ok(()) };
         let none = Json::EMPTY_OBJECT;
         let arguments = request.arguments().unwrap_or(&none);
-        let spelled = if self.names.is_empty() { Ok(()) } else { spelling::check(arguments, &self.names) };
-        match spelled.and_then(|()| validator.admit(arguments)) {
+        match validator.admit(arguments, &self.names) {
             Ok(None) => {}
             Ok(Some(corrected)) => request.params.fields.set("arguments", corrected),
             Err(faults) => {

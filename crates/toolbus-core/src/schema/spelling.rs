@@ -3,16 +3,17 @@
 //! A schema ignores unknown members, so `dryRun` would leave `dry_run` unset. Other unknown
 //! arguments pass, since some hosts add their own to every call.
 
-use toolbus_protocol::Json;
+use std::borrow::Cow;
 
-pub(super) fn check(arguments: &Json, declared: &[String]) -> Result<(), String> {
-    let given = arguments.to_object().unwrap_or_default();
+pub(super) fn check(given: &[Cow<'_, str>], declared: &[String]) -> Result<(), String> {
+    if declared.is_empty() || given.iter().all(|name| declared.iter().any(|own| own == name)) {
+        return Ok(());
+    }
     let bare = |name: &str| name.to_lowercase().replace(['_', '-'], "");
-    let unknown =
-        given.iter().map(|(name, _)| name).filter(|name| name.len() <= 128 && !declared.iter().any(|own| own == name));
+    let unknown = given.iter().filter(|name| name.len() <= 128 && !declared.iter().any(|own| own == *name));
     let lines = unknown.take(64).filter_map(|name| {
         let is_near = |own: &&String| strsim::osa_distance(&bare(own), &bare(name)) <= usize::from(own.len() > 3);
-        let meant = declared.iter().filter(|own| given.get(own).is_none()).find(is_near)?;
+        let meant = declared.iter().filter(|own| !given.iter().any(|name| name == *own)).find(is_near)?;
         Some(format!("- {name}: unknown; did you mean {meant}?"))
     });
     Some(Vec::from_iter(lines).join("\n")).filter(|lines| !lines.is_empty()).map_or(Ok(()), Err)

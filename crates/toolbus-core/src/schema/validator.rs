@@ -7,7 +7,7 @@ use jsonschema::json::JsonText;
 use serde_json::Value;
 use toolbus_protocol::Json;
 
-use super::{bounds, coerce, explain};
+use super::{bounds, coerce, explain, spelling};
 
 /// Past this size, a value is checked only as far as its first fault.
 const LARGE: usize = 256 << 10;
@@ -47,12 +47,12 @@ impl Validator {
     }
 
     /// Checks what a model wrote. Returns a corrected value where that one fits and the given one
-    /// does not; see `coerce`.
-    pub fn admit(&self, given: &Json) -> Result<Option<Json>, String> {
+    /// does not; see `coerce`. A near miss of one of `names` is refused.
+    pub fn admit(&self, given: &Json, names: &[String]) -> Result<Option<Json>, String> {
         let mut corrected = None;
         for round in 0.. {
             let value = corrected.as_ref().unwrap_or(given);
-            value.check_keys().map_err(|error| format!("- {error}"))?;
+            spelling::check(&value.check_keys().map_err(|error| format!("- {error}"))?, names)?;
             let next = self.faults(value, |faults| {
                 let next = coerce::correct(value, faults).filter(|_| round < COERCIONS);
                 next.ok_or_else(|| explain::faults(faults, &self.schema))

@@ -94,7 +94,7 @@ impl Dispatch {
     }
 
     async fn count(&self, context: &Context, (count, period): (u32, Duration)) -> Result<()> {
-        let (replicas, tenant) = (self.shared.setup().tasks.replicas(), context.snapshot.tenant());
+        let (replicas, tenant) = (self.shared.setup().tasks.replicas(), context.0.snapshot.tenant());
         let (issuer, _, subject) =
             context.principal().filter(|_| tenant.is_none()).map(Principal::identity).unwrap_or_default();
         let account = [replicas.name(), tenant.unwrap_or_default(), issuer.unwrap_or_default(), subject];
@@ -217,7 +217,7 @@ impl Handler for Disclosure {
     fn call(&self, mut request: Request) -> BoxFuture<'_, Result<Payload>> {
         let is_tool = request.method == Method::CallTool;
         if is_tool && self.has_filters && request.context.takes_tasks() {
-            request.context.unfiltered = Some(Arc::new(request.params.clone()));
+            request.context.0.unfiltered = Some(Arc::new(request.params.clone()));
         }
         Box::pin(async move {
             self.inner.call(request).await.map_err(|mut error| {

@@ -38,7 +38,7 @@ impl Setup {
 
     /// The task's worker passes the filters too, so it starts from what they were given.
     pub async fn start_task(&self, mut request: Request, journal: Option<Json>) -> Result<Payload> {
-        if let Some(params) = request.context.unfiltered.take() {
+        if let Some(params) = request.context.0.unfiltered.take() {
             request.params = Arc::unwrap_or_clone(params);
         }
         self.tasks.start_from(request, journal).await

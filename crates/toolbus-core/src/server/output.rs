@@ -60,17 +60,19 @@ impl<T: Serialize + JsonSchema + 'static> ToolOutput<Data> for T {
     }
 
     fn into_result(self, structured: bool) -> Result<Payload> {
-        let text = (&self as &dyn Any).downcast_ref::<String>();
-        let data = text.map_or_else(|| Json::encode(&self), |text| Ok(text.as_str().into()))?;
-        let is_text = data.text().starts_with('"');
-        let text = if is_text { data.clone() } else { data.text().into() };
-        let block = Object::new().with("type", "text").with("text", text);
-        let silent = data.is_null() && !structured;
-        let mut result = Object::new().with("content", Json::from_iter((!silent).then(|| block.into())));
-        if structured || !(is_text || silent) {
-            result.set("structuredContent", data);
+        if let Some(text) = (&self as &dyn Any).downcast_ref::<String>().filter(|_| !structured) {
+            return Ok(Payload::tool_text(text));
         }
-        Ok(result.into())
+        let data = Json::encode(&self)?;
+        let (is_text, silent) = (data.text().starts_with('"'), data.is_null() && !structured);
+        let mut result = match silent {
+            true => Object::new().with("content", Json::from_iter([])).into(),
+            false => Payload::tool_text(data.as_str().as_deref().unwrap_or(data.text())),
+        };
+        if structured || !(is_text || silent) {
+            result.fields.set("structuredContent", data);
+        }
+        Ok(result)
     }
 }
 

@@ -27,7 +27,7 @@ const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 pub struct MemoryStore {
     tasks: Mutex<Tasks>,
     values: Mutex<Values>,
-    counts: Mutex<Counts>,
+    counts: Counts,
     listeners: Mutex<Vec<Listener>>,
 }
 
@@ -129,7 +129,7 @@ impl MemoryStore {
     }
 
     pub(crate) fn spend_now(&self, rates: &[Rate]) -> Option<(usize, Duration)> {
-        self.counts.lock().spend(rates)
+        self.counts.spend(rates)
     }
 }
 

@@ -1,13 +1,17 @@
 //! Rates, and their counts in this process.
 
+use std::array::from_fn;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 /// The most rates that are partly used at one time.
 const MAX_RATES: usize = 1_000_000;
+/// So that callers with different rates seldom wait for each other.
+const SHARDS: usize = 16;
 /// A longer period would overflow a clock.
 const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 
@@ -56,43 +60,54 @@ impl Rate {
 
 /// The generic cell rate algorithm.
 #[derive(Default)]
-pub(super) struct Counts {
+pub(super) struct Counts([Mutex<Shard>; SHARDS]);
+
+#[derive(Default)]
+struct Shard {
     /// When each rate will be whole again.
     whole_at: HashMap<u128, Instant>,
-    /// The size of `whole_at` after its last sweep, and the time of that.
+    /// How many were kept in the last sweep, and when that was.
     swept: Option<(usize, Instant)>,
 }
 
 impl Counts {
-    pub fn spend(&mut self, rates: &[Rate]) -> Option<(usize, Duration)> {
-        let now = Instant::now();
-        if !self.has_room(now) && !rates.is_empty() {
-            return Some((0, Duration::from_secs(1)));
-        }
-        let after = |all: &HashMap<_, Instant>, rate: &Rate| {
-            all.get(&rate.key).map_or(now, |at| now.max(*at)) + rate.interval()
-        };
+    pub fn spend(&self, rates: &[Rate]) -> Option<(usize, Duration)> {
+        let (now, place) = (Instant::now(), |rate: &Rate| rate.key as usize % SHARDS);
+        // They are locked in one order, so no two callers each hold what the other needs.
+        let mut held: [_; SHARDS] = from_fn(|at| rates.iter().any(|rate| place(rate) == at).then(|| self.0[at].lock()));
         for (index, rate) in rates.iter().enumerate() {
-            let wait = after(&self.whole_at, rate).saturating_duration_since(now + rate.period);
+            let shard = held[place(rate)].as_mut()?;
+            let wait = match shard.has_room(now) {
+                true => shard.after(rate, now).saturating_duration_since(now + rate.period),
+                false => Duration::from_secs(1),
+            };
             if !wait.is_zero() {
                 return Some((index, wait));
             }
         }
         for rate in rates {
-            self.whole_at.insert(rate.key, after(&self.whole_at, rate));
+            let shard = held[place(rate)].as_mut()?;
+            let after = shard.after(rate, now);
+            shard.whole_at.insert(rate.key, after);
         }
         None
     }
+}
 
-    /// Forgets the rates that are whole, each time their number has doubled.
+impl Shard {
+    fn after(&self, rate: &Rate, now: Instant) -> Instant {
+        self.whole_at.get(&rate.key).map_or(now, |at| now.max(*at)) + rate.interval()
+    }
+
+    /// Forgets the rates that are whole again, once there are twice as many as last time.
     fn has_room(&mut self, now: Instant) -> bool {
         let (kept, at) = *self.swept.get_or_insert((0, now));
         let len = self.whole_at.len();
-        if len > 2 * kept + 1024 || (len >= MAX_RATES && now - at > Duration::from_secs(1)) {
+        if len > 2 * kept + 64 || (len >= MAX_RATES / SHARDS && now - at > Duration::from_secs(1)) {
             self.whole_at.retain(|_, whole_at| *whole_at > now);
             self.swept = Some((self.whole_at.len(), now));
         }
-        self.whole_at.len() < MAX_RATES
+        self.whole_at.len() < MAX_RATES / SHARDS
     }
 }
 
@@ -104,8 +119,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_rate_comes_back_evenly_and_a_refusal_costs_nothing() {
-        let (mut counts, rates) = (Counts::default(), [Rate::new(&["a"], 10, SECOND), Rate::new(&["a"], 2, SECOND)]);
-        let mut passed = |rates: &[Rate]| (0..50).filter(|_| counts.spend(rates).is_none()).count();
+        let (counts, rates) = (Counts::default(), [Rate::new(&["a"], 10, SECOND), Rate::new(&["a"], 2, SECOND)]);
+        let passed = |rates: &[Rate]| (0..50).filter(|_| counts.spend(rates).is_none()).count();
         assert_eq!((passed(&rates), passed(&rates[..1])), (2, 8));
         tokio::time::advance(SECOND / 2).await;
         assert_eq!((passed(&rates), passed(&rates[..1])), (1, 4));
@@ -114,11 +129,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn idle_callers_are_forgotten() {
-        let mut counts = Counts::default();
+        let counts = Counts::default();
         for caller in 0..10_000 {
             assert_eq!(counts.spend(&[Rate::new(&[&caller.to_string()], 1, SECOND)]), None);
             tokio::time::advance(SECOND / 100).await;
         }
-        assert!(counts.whole_at.len() < 1500);
+        assert!(counts.0.iter().map(|shard| shard.lock().whole_at.len()).sum::<usize>() < 1500);
     }
 }

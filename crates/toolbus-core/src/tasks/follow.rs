@@ -72,7 +72,7 @@ impl<'a> Poller<'a> {
             let shown = self.next().await?;
             if let Some(params) = progress_of(&shown).filter(|now| reported.replace(now.clone()).as_ref() != Some(now))
             {
-                self.context.sink.offer(Message::Notification { method: Method::Progress, params });
+                self.context.0.sink.offer(Message::Notification { method: Method::Progress, params });
             }
             let task = decode(&shown)?;
             if task.status.is_final() {

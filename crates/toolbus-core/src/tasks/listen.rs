@@ -48,7 +48,7 @@ impl Listening {
         let ids = Vec::from_iter(ids.into_iter().zip(found).filter_map(|(id, is_found)| is_found.then_some(id)));
         let mut call = Call::start(self.0.clone(), Request { context: context.fork(), ..request });
         let granted = json!(call.acknowledged().await?.task_ids(ids.clone()));
-        context.sink.send(Method::Acknowledged, Object::new().with("notifications", granted).into()).await;
+        context.0.sink.send(Method::Acknowledged, Object::new().with("notifications", granted).into()).await;
         let reporting = async {
             join_all(Vec::from_iter(ids.iter().map(|id| self.report(id, &context)))).await;
             std::future::pending().await
@@ -56,7 +56,7 @@ impl Listening {
         let relaying = async {
             loop {
                 match call.next().await {
-                    Event::Notification(method, params) => context.sink.send(method, params).await,
+                    Event::Notification(method, params) => context.0.sink.send(method, params).await,
                     Event::Done(outcome) => return outcome,
                 }
             }
@@ -76,7 +76,7 @@ impl Listening {
             let mut state = task.fields.clone();
             state.remove("pollIntervalMs");
             if last.replace(state.clone()) != Some(state) {
-                context.sink.send(Method::TaskChanged, task).await;
+                context.0.sink.send(Method::TaskChanged, task).await;
             }
             if status.is_final() {
                 return;

@@ -91,7 +91,7 @@ impl Tasks {
         request.params.fields.remove("requestState");
         let mut context = request.context.fork();
         context.hide_extension(TASKS);
-        context.snapshot.deadline = None;
+        context.0.snapshot.deadline = None;
         let tool = request.target().map(|name| format!("{name:.128}"));
         let (method, params) = (request.method, request.params.to_json());
         let input = Input { method, params, context: Portable::new(&context).without_credentials() };
@@ -131,7 +131,7 @@ impl Tasks {
 
     async fn store_new(&self, id: Option<&str>, context: &Context, input: Vec<u8>, record: &Record) -> Result<String> {
         let id = id.map_or_else(|| format!("{:032x}", u128::from_be_bytes(random())), String::from);
-        let (&Limits { max_tasks, tenant_share, task_ttl, .. }, tenant) = (self.limits(), context.snapshot.tenant());
+        let (&Limits { max_tasks, tenant_share, task_ttl, .. }, tenant) = (self.limits(), context.0.snapshot.tenant());
         let share = max_tasks.saturating_mul(tenant.map_or(100, |_| tenant_share.min(100))).div_ceil(100);
         let task = NewTask {
             id: id.clone(),
@@ -156,7 +156,7 @@ impl Tasks {
     /// A digest of the server and the caller.
     fn owner(&self, context: &Context) -> String {
         let names =
-            json!([self.replicas().name(), context.principal().map(Principal::identity), context.snapshot.tenant()]);
+            json!([self.replicas().name(), context.principal().map(Principal::identity), context.0.snapshot.tenant()]);
         Sha256::digest(names.to_string())[..16].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 

@@ -94,9 +94,10 @@ impl Run {
             Some(input) => input,
             None => self.input().await?,
         };
-        let mut context = Context { role: Role::Worker(self.clone()), ..context.into_context() };
+        let mut context = context.into_context();
+        context.0.role = Role::Worker(self.clone());
         if let Some(caller) = caller {
-            (context.snapshot.principal, context.headers) = (caller.snapshot.principal, caller.headers);
+            (context.0.snapshot.principal, context.0.headers) = (caller.0.snapshot.principal, caller.0.headers);
         }
         let (first, mut pause) = (Request::new(method, Payload::try_from(&params)?, context), Backoff::default());
         loop {
@@ -250,7 +251,7 @@ async fn persist(handler: &Arc<dyn Handler>, request: Request, latest: &watch::S
     loop {
         let attempt = Request { context: request.context.fork(), ..request.clone() };
         // A task has its lifetime in place of a timeout.
-        let (_hold, mut call) = (attempt.context.sink.hold(), Call::start(handler.clone(), attempt));
+        let (_hold, mut call) = (attempt.context.0.sink.hold(), Call::start(handler.clone(), attempt));
         let error = loop {
             match call.next().await {
                 Event::Notification(Method::Progress, params) => {

@@ -23,8 +23,8 @@ impl Label {
         Self {
             tool: None,
             subject: context.principal().map(|caller| caller.subject().into()),
-            tenant: context.snapshot.tenant().map(String::from),
-            trace_id: context.snapshot.trace_id(),
+            tenant: context.0.snapshot.tenant().map(String::from),
+            trace_id: context.0.snapshot.trace_id(),
         }
     }
 }

@@ -117,14 +117,14 @@ impl Run {
 
     /// `of` is the call whose item, and for a compensation whose result, it may read.
     fn evaluate(&self, template: &Template, of: Option<Key>) -> Result<Value, String> {
-        let (mut facts, mut journal, read) =
-            (Facts::new(self.context.principal()), self.journal.lock(), template.steps());
+        let (mut facts, mut journal, read) = (Facts::new(), self.journal.lock(), template.steps());
         let steps = self.composite.steps.iter().enumerate().filter(|(_, step)| read.contains(&&*step.name));
         facts.set(
             "steps",
             Map::from_iter(steps.map(|(index, step)| (step.name.clone(), journal.value(&self.composite, index))))
                 .into(),
         );
+        facts.set_principal(self.context.principal());
         facts.set("input", self.input.clone());
         if let Some(key) = of {
             facts.set(

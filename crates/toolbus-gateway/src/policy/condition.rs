@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt};
+use cel::common::value::Val;
 use cel::{Context, Env, ExecutionError, Program, extensions};
 use serde_json::{Value, json};
 use toolbus::Principal;
 
 use super::lint::{self, Vocabulary};
 use crate::catalog::Item;
+
+const VARIABLES: [&str; 3] = ["principal", "tool", "args"];
 
 static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -28,6 +32,8 @@ pub(crate) struct Expression {
 /// A rule's expression.
 pub(crate) struct Condition {
     expression: Expression,
+    pub reads_principal: bool,
+    pub reads_tool: bool,
     pub reads_arguments: bool,
 }
 
@@ -38,11 +44,10 @@ impl Condition {
     /// An error goes on from the name of the key.
     pub fn compile(source: &str) -> Result<Self, String> {
         let advice = |name: &str| format!("write `args.{name}` for an argument");
-        let expression = Expression::compile(
-            source,
-            &Vocabulary { variables: &["principal", "tool", "args"], members: &[], advice },
-        )?;
-        Ok(Self { reads_arguments: expression.program.references().has_variable("args"), expression })
+        let expression = Expression::compile(source, &Vocabulary { variables: &VARIABLES, members: &[], advice })?;
+        let [reads_principal, reads_tool, reads_arguments] =
+            VARIABLES.map(|name| expression.program.references().has_variable(name));
+        Ok(Self { expression, reads_principal, reads_tool, reads_arguments })
     }
 
     /// An error quotes no value, since the log has it.
@@ -89,9 +94,16 @@ impl Expression {
 }
 
 impl Facts {
-    pub fn new(caller: Option<&Principal>) -> Self {
+    pub fn new() -> Self {
+        Self(Context::with_env(ENVIRONMENT.clone()))
+    }
+
+    /// It is the same for all the conditions that read these facts, so only the first call has an effect.
+    pub fn set_principal(&mut self, caller: Option<&Principal>) {
+        if self.0.get_variable("principal").is_some() {
+            return;
+        }
         let text = |read: fn(&Principal) -> Option<&str>| caller.and_then(read).unwrap_or_default();
-        let mut facts = Self(Context::with_env(ENVIRONMENT.clone()));
         let principal = json!({
             "subject": text(|caller| Some(caller.subject())),
             "tenant": text(Principal::tenant),
@@ -99,8 +111,7 @@ impl Facts {
             "scopes": Vec::from_iter(caller.into_iter().flat_map(Principal::scopes)),
             "claims": caller.map(Principal::claims).cloned().unwrap_or_default(),
         });
-        facts.set("principal", principal);
-        facts
+        self.set("principal", principal);
     }
 
     pub fn set_tool(&mut self, upstream: &str, item: &Item) {
@@ -108,24 +119,25 @@ impl Facts {
     }
 
     pub fn set(&mut self, name: &str, value: Value) {
-        self.0.add_variable_from_value(name, convert(value));
+        self.0.add_variable_as_val(name, convert(value));
     }
 }
 
 /// A whole number is an `int`, so that arithmetic with a plain literal works.
-fn convert(value: Value) -> cel::Value {
+fn convert(value: Value) -> Box<dyn Val> {
     match value {
-        Value::Null => cel::Value::Null,
-        Value::Bool(value) => cel::Value::Bool(value),
+        Value::Null => Box::new(CelNull),
+        Value::Bool(value) => Box::new(CelBool::from(value)),
         Value::Number(number) => match (number.as_i64(), number.as_u64()) {
-            (Some(whole), _) => cel::Value::Int(whole),
-            (_, Some(whole)) => cel::Value::UInt(whole),
-            _ => cel::Value::Float(number.to_string().parse().unwrap_or(f64::NAN)),
+            (Some(whole), _) => Box::new(CelInt::from(whole)),
+            (_, Some(whole)) => Box::new(CelUInt::from(whole)),
+            _ => Box::new(CelDouble::from(number.to_string().parse().unwrap_or(f64::NAN))),
         },
-        Value::String(text) => text.into(),
-        Value::Array(items) => Vec::from_iter(items.into_iter().map(convert)).into(),
+        Value::String(text) => Box::new(CelString::from(text)),
+        Value::Array(items) => Box::new(CelList::from(Vec::from_iter(items.into_iter().map(convert)))),
         Value::Object(members) => {
-            HashMap::<_, _>::from_iter(members.into_iter().map(|(key, value)| (key, convert(value)))).into()
+            let members = members.into_iter().map(|(key, value)| (CelMapKey::from(key), convert(value)));
+            Box::new(CelMap::from(HashMap::from_iter(members)))
         }
     }
 }

@@ -106,13 +106,19 @@ impl<'a> Judge<'a> {
     }
 
     fn facts(&mut self) -> &mut Facts {
-        self.facts.get_or_insert_with(|| Facts::new(self.caller))
+        self.facts.get_or_insert_with(Facts::new)
     }
 
     fn holds(&mut self, rule: &Rule, upstream: &str, item: &Item) -> Result<bool, Refusal> {
         let outcome = rule.when.as_ref().map_or(Ok(true), |condition| {
-            self.facts().set_tool(upstream, item);
-            condition.holds(self.facts())
+            let (caller, facts) = (self.caller, self.facts());
+            if condition.reads_principal {
+                facts.set_principal(caller);
+            }
+            if condition.reads_tool {
+                facts.set_tool(upstream, item);
+            }
+            condition.holds(facts)
         });
         if let (Some(minutes), Ok(holds)) = (&mut self.minutes, &outcome) {
             minutes.push(format!("the rule {} {}", rule.name, if *holds { "matches" } else { "does not match" }));
@@ -166,6 +172,17 @@ impl<'a> Judge<'a> {
 }
 
 fn unambiguous(arguments: &Json, item: &Item) -> Result<Value, String> {
-    let value = arguments.check_keys().and_then(|()| arguments.decode()).map_err(|error| error.to_string())?;
+    if !item.entry.contract.checks_arguments() {
+        arguments.check_keys().map_err(|error| error.to_string())?;
+    }
+    // This finds the end of a long string sooner than serde_json does.
+    let member = |(key, value): (&str, &Json)| {
+        Ok((key.into(), value.as_str().map_or_else(|| value.decode(), |text| Ok(text.into()))?))
+    };
+    let value = match arguments.to_object() {
+        Ok(members) => members.iter().map(member).collect::<serde_json::Result<_>>().map(Value::Object),
+        Err(_) => arguments.decode(),
+    };
+    let value = value.map_err(|error| error.to_string())?;
     item.spellings().check(&value).map(|()| value)
 }

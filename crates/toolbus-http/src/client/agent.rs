@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use toolbus_core::{Error, ErrorKind, Result};
-use url::Url;
+use url::{Position, Url};
 
 use super::connector::{Connector, connector};
 use super::{Authorizer, Options};
-use crate::headers::{EVENTS, JSON};
+use crate::headers::{BOTH, EVENTS, JSON};
 
 /// Node and uvicorn close an idle connection after 5 s. A call that meets the closing one may
 /// have run, and so cannot be sent again.
@@ -54,6 +54,10 @@ impl Agent {
         let agent = HeaderValue::from_static(concat!("toolbus/", env!("CARGO_PKG_VERSION")));
         let mut headers = HeaderMap::from_iter([(USER_AGENT, agent)]);
         headers.extend(proxy_authorization.map(|value| (PROXY_AUTHORIZATION, value)));
+        // hyper would write it anew for each request. With TLS it may speak HTTP/2, which has no such header.
+        if url.scheme() == "http" {
+            headers.insert(HOST, HeaderValue::from_str(&url[Position::BeforeHost..Position::AfterPort])?);
+        }
         for (name, value) in &options.headers {
             let name = HeaderName::try_from(name).map_err(|_| {
                 fault(
@@ -78,7 +82,7 @@ impl Agent {
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         if method == Method::POST {
             headers.insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON) });
-            headers.insert(ACCEPT, const { HeaderValue::from_static("application/json, text/event-stream") });
+            headers.insert(ACCEPT, const { HeaderValue::from_static(BOTH) });
         } else {
             headers.insert(ACCEPT, const { HeaderValue::from_static(EVENTS) });
         }

@@ -65,5 +65,9 @@ async fn refuses_discovery(remote: &Remote, revision: Revision, refused: Bytes) 
 
 fn name_request(revision: Revision, method: &Method, headers: &mut HeaderMap) {
     headers.insert(&VERSION, HeaderValue::from_static(revision.as_str()));
-    headers.insert(&METHOD, mirror::encode(method.as_str()));
+    let name = match method {
+        Method::CallTool => const { HeaderValue::from_static("tools/call") },
+        other => mirror::encode(other.as_str()),
+    };
+    headers.insert(&METHOD, name);
 }

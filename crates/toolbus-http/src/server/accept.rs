@@ -4,7 +4,7 @@ use http::header::ACCEPT;
 use http::{HeaderMap, StatusCode};
 
 use super::Refusal;
-use crate::headers::{EVENTS, JSON};
+use crate::headers::{BOTH, EVENTS, JSON};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Accept {
@@ -14,6 +14,9 @@ pub(super) struct Accept {
 
 impl Accept {
     pub fn of(headers: &HeaderMap) -> Result<Self, Refusal> {
+        if headers.get_all(ACCEPT).iter().eq([BOTH]) {
+            return Ok(Self { json: true, events: true });
+        }
         // For each type, how specific the best range is so far, and whether it allows the type.
         let (mut best, mut any) = ([(0, false); 2], false);
         let lists = headers.get_all(ACCEPT).into_iter().filter_map(|value| value.to_str().ok());

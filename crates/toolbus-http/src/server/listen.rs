@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -159,7 +161,6 @@ impl Acceptor {
 
 async fn connection(server: HttpServer, stream: impl AsyncRead + AsyncWrite + Unpin + 'static, opened: Instant) {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
     // Each subscription is a stream, so the usual cap of 200 would be too low.
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE).max_concurrent_streams(1024);
     let requests = AtomicU64::new(0);
@@ -168,18 +169,18 @@ async fn connection(server: HttpServer, stream: impl AsyncRead + AsyncWrite + Un
         server.clone().answer(request)
     });
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    // hyper's own timeout covers only HTTP/1.1, and only once it has seen the version.
+    // hyper's own timeout covers only HTTP/1.1, only once it has seen the version, and sets a timer for each request.
     let idle = async {
         let mut seen = None;
         while seen.replace(requests.load(Ordering::Relaxed)) != Some(requests.load(Ordering::Relaxed)) {
             tokio::time::sleep(IDLE).await;
         }
     };
-    tokio::select! {
-        biased;
-        _ = connection.as_mut() => return,
-        () = idle => {}
-        () = server.0.endpoint.shutdown().begun() => {}
+    // The set polls these two when they are due, and not with each request.
+    let mut ends =
+        FuturesUnordered::from_iter([Either::Left(idle), Either::Right(server.0.endpoint.shutdown().begun())]);
+    if let Either::Left(_) = select(connection.as_mut(), ends.next()).await {
+        return;
     }
     while requests.load(Ordering::Relaxed) == 0 && opened.elapsed() < FIRST_REQUEST {
         if tokio::time::timeout(FIRST_REQUEST / 100, connection.as_mut()).await.is_ok() {

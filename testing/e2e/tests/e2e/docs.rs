@@ -16,6 +16,7 @@ fn schema() -> Value {
 #[test]
 fn every_config_snippet_is_valid_and_fits_the_schema() {
     let pages = std::fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|path| path.extension().unwrap() == "md");
     let mut snippets = vec![std::fs::read_to_string(root().join("examples/toolbus.toml")).unwrap()];
     for text in pages.chain([root().join("README.md")]).map(|page| std::fs::read_to_string(page).unwrap()) {
         let blocks =

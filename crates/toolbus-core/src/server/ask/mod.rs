@@ -97,7 +97,7 @@ impl Ask {
             let validator = Validator::compile(schema)
                 .map_err(|why| Error::new(ErrorKind::Setup, format!("the form's schema does not compile: {why}")))?;
             let fields = Json::encode(answer.content.get_or_insert_default())?;
-            if let Some(corrected) = validator.admit(&fields).map_err(|faults| misfit(&faults))? {
+            if let Some(corrected) = validator.admit(&fields, &[]).map_err(|faults| misfit(&faults))? {
                 answer.content = Some(corrected.decode()?);
             }
         }

@@ -21,7 +21,10 @@ function plain(schema, root, hops = 8) {
   const types = [merged.type].flat().filter((type) => type !== "null");
   const constants = choices.length > 0 && choices.every((choice) => choice?.const !== undefined) ? choices : null;
   const options = Array.isArray(merged.enum)
-    ? merged.enum.map((/** @type {unknown} */ value, /** @type {number} */ at) => ({ const: value, title: merged.enumNames?.[at] }))
+    ? merged.enum.map((/** @type {unknown} */ value, /** @type {number} */ at) => ({
+        const: value,
+        title: merged.enumNames?.[at],
+      }))
     : constants;
   return { ...merged, type: types.length === 1 ? types[0] : undefined, options: options ?? merged.options };
 }

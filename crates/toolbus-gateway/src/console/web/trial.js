@@ -85,7 +85,11 @@ async function call(page, tool, input, card) {
     fill(body, ...rest)
   );
   const running = new AbortController();
-  const wait = () => show(badge("running", "info"), h("div", {}, h("button", { class: "danger", click: () => running.abort() }, "Cancel")));
+  const wait = () =>
+    show(
+      badge("running", "info"),
+      h("div", {}, h("button", { class: "danger", click: () => running.abort() }, "Cancel")),
+    );
   const send = async (/** @type {string} */ method, /** @type {Record<string, string | undefined>} */ params) => {
     const _meta = JSON.stringify({ traceparent: `00-${trace}-${random(8)}-01` });
     const reply = await ask(`/console/trial${query({ method, tenant })}`, object({ ...params, _meta }), running.signal);

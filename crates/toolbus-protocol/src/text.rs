@@ -1,0 +1,77 @@
+//! The content of JSON strings, 16 bytes at a time.
+
+use std::fmt::Write;
+
+use wide::u8x16;
+
+/// Marks each quote, backslash and control character.
+#[inline(always)]
+fn marks(chunk: &[u8; 16]) -> u8x16 {
+    let chunk = u8x16::from_array(*chunk);
+    let is_control = chunk.min(u8x16::splat(0x1f)).simd_eq(chunk);
+    is_control | chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\'))
+}
+
+/// How many bytes at the start need no escape.
+#[inline(always)]
+pub(crate) fn plain_len(bytes: &[u8]) -> usize {
+    match bytes.first_chunk().map(|chunk| marks(chunk).to_bitmask()) {
+        Some(found @ 1..) => found.trailing_zeros() as usize,
+        Some(0) => long_plain_len(bytes),
+        None => bytes.iter().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).unwrap_or(bytes.len()),
+    }
+}
+
+/// For text whose first 16 bytes are plain.
+fn long_plain_len(bytes: &[u8]) -> usize {
+    let is_plain =
+        |block: &&[[u8; 16]; 8]| block.iter().fold(u8x16::splat(0), |all, it| all | marks(it)).to_bitmask() == 0;
+    let (chunks, mut index) = (bytes.as_chunks().0, 1);
+    while let Some(chunk) = chunks.get(index) {
+        if let found @ 1.. = marks(chunk).to_bitmask() {
+            return index * 16 + found.trailing_zeros() as usize;
+        }
+        index += 1;
+        // What is this long tends to be much longer.
+        if index == 16 {
+            index += 8 * chunks[index..].as_chunks().0.iter().take_while(is_plain).count();
+        }
+    }
+    bytes.len() - 16
+        + (bytes.last_chunk().map_or(0, |last| marks(last).to_bitmask()) | 1 << 16).trailing_zeros() as usize
+}
+
+pub(crate) fn write_string(out: &mut String, mut content: &str) {
+    out.push('"');
+    loop {
+        let (plain, rest) = content.split_at(plain_len(content.as_bytes()));
+        out.push_str(plain);
+        match rest.bytes().next() {
+            None => return out.push('"'),
+            Some(b'"') => out.push_str("\\\""),
+            Some(b'\\') => out.push_str("\\\\"),
+            Some(b'\n') => out.push_str("\\n"),
+            Some(b'\r') => out.push_str("\\r"),
+            Some(b'\t') => out.push_str("\\t"),
+            Some(0x08) => out.push_str("\\b"),
+            Some(0x0c) => out.push_str("\\f"),
+            Some(control) => _ = write!(out, "\\u{control:04x}"),
+        }
+        content = &rest[1..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn writes_as_serde_does() {
+        for (length, step) in (0..40).map(|length| (length, 1)).chain([(255, 17), (256, 17), (700, 17)]) {
+            for (place, odd) in (0..=length).flat_map(|at| ('\0'..='\u{a0}').step_by(step).map(move |odd| (at, odd))) {
+                let (mut content, mut out) = ("a".repeat(length), String::new());
+                content.insert(place, odd);
+                super::write_string(&mut out, &content);
+                assert_eq!(out, serde_json::to_string(&content).unwrap());
+            }
+        }
+    }
+}
