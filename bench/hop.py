@@ -1,7 +1,6 @@
 """A hop through the gateway, beside nginx and mcp-proxy, and beside its own other forms."""
 
 import json
-import os
 from contextlib import ExitStack
 from dataclasses import replace
 from urllib.request import ProxyHandler, build_opener
@@ -77,7 +76,7 @@ def forms(bench: Bench) -> Rows:
         legacy = listening(stack, 1, *SERVER, "--versions", LEGACY)
         issuer = f"http://127.0.0.1:{listening(stack, 1, 'node', SCRIPTS / 'bench-issuer.js').port}"
         token = build_opener(ProxyHandler({})).open(f"{issuer}/token").read().decode()
-        program, *arguments = map(os.fspath, [*on_cores(1), *SERVER])
+        program, *arguments = map(str, [*on_cores(1), *SERVER])
         process = gateway(bench, stack, f"command = {json.dumps(program)}\nargs = {json.dumps(arguments)}")
         plain, keyed = gateway(bench, stack, modern), call("up__echo").bearing(KEY)
         sides = {
