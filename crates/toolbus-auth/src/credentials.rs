@@ -67,6 +67,10 @@ impl Credentials {
         Ok(Self { proof: Proof::Key(Box::new(header), key), ..Self::public(id) })
     }
 
+    pub(crate) fn is_confidential(&self) -> bool {
+        !matches!(self.proof, Proof::None)
+    }
+
     pub(crate) fn shared_secret(&self) -> Option<&str> {
         if let Proof::Secret(secret) = &self.proof { Some(secret) } else { None }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use toolbus_protocol::types::ClientCapabilities;
-use toolbus_protocol::{Json, Method, RpcError};
+use toolbus_protocol::{Json, Method, RpcError, legacy};
 
 use crate::ErrorKind;
 
@@ -222,7 +222,10 @@ impl Error {
     /// The error as the modern revision writes it.
     pub fn to_rpc(&self) -> RpcError {
         use ErrorKind::*;
-        let code = self.0.remote_code.unwrap_or(match self.kind() {
+        // A peer's code is passed on, unless this revision has retired it or reserves it.
+        let may_be_sent =
+            |code: &i64| !matches!(*code, legacy::RESOURCE_NOT_FOUND | -32099..RpcError::UNSUPPORTED_VERSION);
+        let code = self.0.remote_code.filter(may_be_sent).unwrap_or(match self.kind() {
             InvalidRequest => RpcError::INVALID_REQUEST,
             MethodNotFound => RpcError::METHOD_NOT_FOUND,
             InvalidParams | InvalidArguments | ResourceNotFound => RpcError::INVALID_PARAMS,
@@ -244,6 +247,7 @@ impl Error {
             RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST => ErrorKind::InvalidRequest,
             RpcError::METHOD_NOT_FOUND => ErrorKind::MethodNotFound,
             RpcError::INVALID_PARAMS if details.get("uri").is_some() => ErrorKind::ResourceNotFound,
+            legacy::RESOURCE_NOT_FOUND => ErrorKind::ResourceNotFound,
             RpcError::INVALID_PARAMS => ErrorKind::InvalidParams,
             RpcError::HEADER_MISMATCH => ErrorKind::HeaderMismatch,
             RpcError::MISSING_CAPABILITY => ErrorKind::MissingCapability,

@@ -80,6 +80,10 @@ impl ParamHeaders {
         for (name, path) in self.0.as_deref().unwrap_or_default() {
             if let Some(value) = value_at(arguments, path)? {
                 let text = value.as_str().or_else(|| integer(value.text()).map(|n| n.to_string().into()));
+                if text.is_none() && value.text().parse::<f64>().is_ok_and(|number| number.abs() >= 2f64.powi(53)) {
+                    let message = format!("`{}` travels in a header, so it must be below 2^53", path.join("."));
+                    return Err(Error::new(ErrorKind::InvalidArguments, message));
+                }
                 headers.insert(name, encode(text.as_deref().unwrap_or(value.text())));
             }
         }
@@ -207,5 +211,8 @@ mod tests {
         let arguments = r#"{"a":{"n":42.0},"b":null}"#.parse().unwrap();
         ParamHeaders::from_schema(&schema.into()).unwrap().write(Some(&arguments), &mut headers).unwrap();
         assert_eq!((headers.len(), headers["mcp-param-n"].to_str().unwrap()), (1, "42"));
+        let (schema, large) =
+            (json!({"properties": {"n": {"type": "integer", MARK: "N"}}}), json!({ "n": 1u64 << 53 }));
+        assert!(ParamHeaders::from_schema(&schema.into()).unwrap().write(Some(&large.into()), &mut headers).is_err());
     }
 }

@@ -130,6 +130,9 @@ async fn checked(
         Ok(found) => (found, verdict?, round?),
         Err(missing) => return Err(Box::pin(refuse(&caller, kind, &request, missing, &via)).await),
     };
+    if let Some(composite) = found.item.composite().filter(|_| is_first && !is_task) {
+        Box::pin(composite.check_scopes(&caller)).await.map_err(Refusal::plain)?;
+    }
     drop(caller);
     approval::check_caller(&demands, &round.asked)?;
     if becomes_task {

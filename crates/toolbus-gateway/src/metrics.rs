@@ -88,6 +88,8 @@ impl Metrics {
             "Event streams that are open to clients",
             ConstGauge::new(open_streams as i64),
         );
+        let tasks = tokio::runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
+        registry.register("runtime_tasks", "Tasks of the async runtime that are alive", ConstGauge::new(tasks as i64));
         registry.register("config_reloads", "Attempts to put a new config in force", self.reloads.clone());
         registry.register("config_stale", "Whether the last of those was refused", self.is_config_stale.clone());
         registry.register("audit_dropped", "Records that the audit log lacks", self.audit_dropped.clone());

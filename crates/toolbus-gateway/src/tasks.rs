@@ -99,5 +99,6 @@ pub(crate) async fn answer(
 fn fail(task: &mut Object, error: &Error) {
     task.remove("result");
     task.set("status", "failed");
+    task.set("statusMessage", error.to_string().as_str());
     task.set("error", Json::from(&error.to_rpc()));
 }

@@ -40,6 +40,8 @@ pub struct Malformed {
     pub id: Option<RequestId>,
     /// Whether the bytes seem to be a response, which must never be answered.
     pub is_response: bool,
+    /// Whether they seem to be a notification, which only an HTTP status may answer.
+    pub is_notification: bool,
     /// The error that the specification names for the fault.
     pub error: RpcError,
 }
@@ -98,13 +100,13 @@ impl Malformed {
             RequestId::from_text(raw.ok()?.get())
         });
         let is_response = ends[0].contains("\"result\"") || ends[0].contains("\"error\"");
-        Self { id, is_response, error: RpcError::new(RpcError::INVALID_REQUEST, why) }
+        Self { id, is_response, is_notification: false, error: RpcError::new(RpcError::INVALID_REQUEST, why) }
     }
 }
 
 fn not_json(cause: &dyn fmt::Display) -> Malformed {
     let error = RpcError::new(RpcError::PARSE_ERROR, format!("the message is not valid JSON: {cause}"));
-    Malformed { id: None, is_response: false, error }
+    Malformed { id: None, is_response: false, is_notification: false, error }
 }
 
 fn too_deep(text: &str, max_depth: usize) -> Malformed {
@@ -130,6 +132,7 @@ fn parse_message(text: &ByteString, max_depth: usize) -> Result<Message, Malform
     Err(Malformed {
         id: members.get("id").and_then(RequestId::from_json),
         is_response: !has("method") && (has("result") || has("error")),
+        is_notification: members.get_str("method").is_some() && !has("id"),
         error: RpcError::new(code, format!("not a valid JSON-RPC message: {why:.300}")),
     })
 }

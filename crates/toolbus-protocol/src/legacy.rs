@@ -6,6 +6,8 @@ use crate::types::{ClientCapabilities, Implementation, LogLevel, Map, ServerCapa
 pub const RESOURCE_NOT_FOUND: i64 = -32002;
 /// The 2025-11-25 code for a request that can go on once the user has visited a URL.
 pub const URL_ELICITATION_REQUIRED: i64 = -32042;
+/// The 2025-11-25 notification that the user is done at such a URL.
+pub const ELICITATION_COMPLETE: &str = "notifications/elicitation/complete";
 
 wire_struct! {
     /// The params of `initialize`.

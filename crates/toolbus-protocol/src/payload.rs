@@ -84,13 +84,13 @@ impl Payload {
         self.result_type() == "task"
     }
 
-    /// Adds what the modern revision requires of a result, where it is missing. The cache hints
+    /// Adds what the modern revision requires of a result, where it is missing or negative. The cache hints
     /// added are the ones that promise nothing.
     pub fn fill_required(&mut self, cacheable: bool) {
         let cacheable = cacheable && self.result_type() == "complete";
         let required = [(RESULT_TYPE, "\"complete\""), ("ttlMs", "0"), ("cacheScope", "\"private\"")];
         for (key, value) in &required[..if cacheable { 3 } else { 1 }] {
-            if self.fields.get(key).is_none_or(Json::is_null) {
+            if self.fields.get(key).is_none_or(|given| given.is_null() || given.text().starts_with('-')) {
                 self.fields.set(*key, Json::literal(value));
             }
         }

@@ -1,7 +1,7 @@
 //! From an MCP server to its authorization server (RFC 9728).
 
 use serde::Deserialize;
-use toolbus_core::Result;
+use toolbus_core::{Error, ErrorKind, Result};
 use url::Url;
 
 use super::OAuth;
@@ -27,7 +27,12 @@ pub(super) struct Found {
 }
 
 pub(super) async fn discover(settings: &OAuth, server: &str, challenge: &Challenge) -> Result<Found> {
-    let url = Url::parse(server)?;
+    // The token will travel there, wherever the metadata is.
+    let (url, _) = settings.web.vet(server)?;
+    if settings.has_unbound_secret() {
+        let message = "the server would choose who gets this client's secret; name the provider with `OAuth::issuer`";
+        return Err(Error::new(ErrorKind::Setup, message));
+    }
     let (origin, path) = (url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
     let mut places = [path, ""].map(|path| format!("{origin}/.well-known/oauth-protected-resource{path}")).to_vec();
     places.dedup();

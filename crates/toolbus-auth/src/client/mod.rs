@@ -45,6 +45,7 @@ pub struct OAuth {
     name: String,
     scopes: Vec<String>,
     issuer: Option<String>,
+    any_issuer: bool,
     dpop: bool,
     anew: bool,
     eager: bool,
@@ -85,6 +86,7 @@ impl OAuth {
             name,
             scopes,
             issuer,
+            any_issuer: false,
             dpop: false,
             anew: false,
             eager: false,
@@ -151,7 +153,7 @@ impl OAuth {
         )
     }
 
-    /// Uses a client that was registered beforehand. With a secret, set [`OAuth::issuer`] too, so
+    /// Uses a client that was registered beforehand. A secret or a key needs [`OAuth::issuer`] too, so
     /// that the server cannot choose who gets it.
     pub fn client(self, client: Credentials) -> Self {
         Self { client: Some(client), ..self }
@@ -178,6 +180,18 @@ impl OAuth {
     /// by another URL of the same origin, which helps where a provider's metadata is wrong.
     pub fn issuer(self, issuer: &str) -> Self {
         Self { issuer: Some(issuer.into()), ..self }
+    }
+
+    /// Presents a secret, a key or an assertion to whichever authorization server the MCP server names. Use it
+    /// in place of [`OAuth::issuer`] only for a server that you trust with them.
+    pub fn any_issuer(self) -> Self {
+        Self { any_issuer: true, ..self }
+    }
+
+    fn has_unbound_secret(&self) -> bool {
+        let is_secret =
+            self.client.as_ref().is_some_and(Credentials::is_confidential) || matches!(self.grant, Grant::Assertion(_));
+        is_secret && self.issuer.is_none() && !self.any_issuer
     }
 
     /// Binds tokens to a key (DPoP, RFC 9449). That happens anyway where the server demands it.

@@ -18,6 +18,14 @@ fn strings<'a>(claims: &'a Claims, name: &str) -> impl Iterator<Item = &'a str> 
     values.iter().filter_map(Value::as_str)
 }
 
+/// The scheme and the host have no case.
+fn is_same_uri(given: &str, own: &str) -> bool {
+    let path = own.match_indices('/').nth(2).map_or(own.len(), |(at, _)| at);
+    given
+        .split_at_checked(path)
+        .is_some_and(|(origin, rest)| origin.eq_ignore_ascii_case(&own[..path]) && rest == &own[path..])
+}
+
 pub(super) fn time(claims: &Claims, name: &str) -> Option<u64> {
     claims.get(name)?.as_f64().map(|seconds| seconds as u64)
 }
@@ -29,7 +37,8 @@ impl ResourceServer {
         if let Some(other) = claims.get("iss").filter(|given| *given != issuer) {
             return Err(denied(format!("its issuer is {}", quoted(other.as_str().unwrap_or_default()))));
         }
-        if !strings(&claims, "aud").any(|given| given == self.resource || self.audiences.iter().any(|own| own == given))
+        if !strings(&claims, "aud")
+            .any(|given| is_same_uri(given, &self.resource) || self.audiences.iter().any(|own| own == given))
         {
             let given = quoted(&Vec::from_iter(strings(&claims, "aud")).join(" "));
             return Err(denied(format!(
@@ -63,5 +72,15 @@ impl ResourceServer {
             principal = principal.with_scopes([&**narrow]);
         }
         principal
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_scheme_and_host_of_an_audience_have_no_case() {
+        let fits = |given| super::is_same_uri(given, "https://a.example/mcp");
+        let given = ["HTTPS://A.example/mcp", "https://a.example/MCP", "https://a.example/mcp/", "https://é"];
+        assert_eq!(given.map(fits), [true, false, false, false]);
     }
 }

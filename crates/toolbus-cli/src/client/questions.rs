@@ -16,8 +16,8 @@ use crate::terminal::{YELLOW, one_line, say, say_styled, without_bars};
 const EXAMPLES: [(&str, &str); 4] = [
     ("email", "ada@example.com"),
     ("uri", "https://example.com"),
-    ("date", "2030-12-31"),
-    ("date-time", "2030-12-31T09:30:00Z"),
+    ("date", "1999-12-31"),
+    ("date-time", "1999-12-31T09:30:00Z"),
 ];
 
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ fn answer(question: &ElicitParams, given: &[(String, String)]) -> Result<ElicitR
         question.requested_schema.clone().unwrap_or(Json::EMPTY_OBJECT)
     };
     let form = Shape::new(&schema);
-    let link = question.url.iter().map(|url| format!("\nOpen this page if you trust it: {}", one_line(url)));
+    let link = question.url.as_deref().map(invitation);
     let text = format!("{}{}", question.message, String::from_iter(link));
     let (names, required, mut content) = (form.names(), form.required(), Object::new());
     let is_attended = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
@@ -84,21 +84,47 @@ fn answer(question: &ElicitParams, given: &[(String, String)]) -> Result<ElicitR
             if it == Some(Json::TRUE) { ElicitResult::accept(json!({})) } else { ElicitResult::decline() }
         }));
     }
-    if open.len() > 1 {
-        say("Press Enter to skip an optional field, or Ctrl-D to decline.\n");
-    }
-    for (name, field) in open {
-        let label = field.keyword("title").unwrap_or(name.clone());
-        match without_bars(|| ask(&label, &field, required.contains(name))) {
-            Some(value) => value.into_iter().for_each(|value| content.set(name.clone(), value)),
-            None => return Ok(ElicitResult::decline()),
-        }
+    if let Some(refusal) = without_bars(|| fill_in(&open, &required, &mut content)) {
+        return Ok(refusal);
     }
     Ok(match &question.url {
         None => ElicitResult::accept(Json::from(content).decode()?),
         Some(_) if content.get("done") == Some(&Json::TRUE) => ElicitResult::accept(json!(null)),
         Some(_) => ElicitResult::decline(),
     })
+}
+
+fn invitation(url: &str) -> String {
+    let site = match url.parse::<http::Uri>().ok().as_ref().and_then(http::Uri::host) {
+        Some(host) if host.is_ascii() && !host.to_lowercase().contains("xn--") => host.into(),
+        _ => String::from("its site, whose name may imitate another's"),
+    };
+    format!("\nOpen this page if you trust {site}: {}", one_line(url))
+}
+
+/// Asks for each field, and then lets the user review them. Returns their refusal, if they refuse.
+fn fill_in(open: &[(&String, Shape)], required: &[String], content: &mut Object) -> Option<ElicitResult> {
+    let is_yes_or_no = open.len() <= 1 && open.iter().all(|(_, field)| field.is("boolean"));
+    if !is_yes_or_no {
+        say("Press Enter to skip an optional field, or Ctrl-D to cancel.\n");
+    }
+    let choices =
+        Shape::new(&json!({ "type": "string", "enum": ["send", "edit", "decline"], "default": "send" }).into());
+    loop {
+        for (name, field) in open {
+            let label = field.keyword("title").unwrap_or((*name).clone());
+            let Some(value) = ask(&label, field, required.contains(name)) else { return Some(ElicitResult::cancel()) };
+            content.remove(name);
+            value.into_iter().for_each(|value| content.set((*name).clone(), value));
+        }
+        let choice = if is_yes_or_no { Some(None) } else { ask("These answers", &choices, false) };
+        match choice.as_ref().map(|choice| choice.as_ref().and_then(Json::as_str)) {
+            None => return Some(ElicitResult::cancel()),
+            Some(Some(choice)) if choice == "decline" => return Some(ElicitResult::decline()),
+            Some(Some(choice)) if choice == "edit" => {}
+            Some(_) => return None,
+        }
+    }
 }
 
 /// An error says what the field takes.
@@ -156,7 +182,7 @@ fn ask(label: &str, field: &Shape, is_required: bool) -> Option<Option<Json>> {
         };
         match read(field, line.trim()) {
             _ if line.trim().is_empty() && (default.is_some() || !is_required) => return Some(None),
-            _ if line.trim().is_empty() => write("  It needs a value. Ctrl-D declines.\n".into()),
+            _ if line.trim().is_empty() => write("  It needs a value. Ctrl-D cancels.\n".into()),
             Ok(value) => return Some(Some(value)),
             Err(why) => write(format!("  It {}.\n", one_line(&why))),
         }
@@ -166,6 +192,14 @@ fn ask(label: &str, field: &Shape, is_required: bool) -> Option<Option<Json>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_page_is_shown_with_its_real_site() {
+        assert!(invitation("https://bank.example@other.example/").contains("trust other.example: "));
+        for url in ["https://xn--bnk-qla.example/", "https://bänk.example/"] {
+            assert!(invitation(url).contains("may imitate"));
+        }
+    }
 
     #[test]
     fn an_answer_must_have_its_format() {

@@ -10,8 +10,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use toolbus_protocol::{Method, Payload, Revision};
 use tracing::Instrument;
 
-use super::Settings;
 use super::negotiate::{Link, Negotiation};
+use super::{Settings, result_type};
 use crate::filters::held_timeout;
 use crate::transport::Transport;
 use crate::{Backoff, BoxFuture, Context, Error, ErrorKind, Handler, Request, Result};
@@ -64,7 +64,8 @@ struct Attempts {
 }
 
 impl Connection {
-    pub(super) fn new(settings: Settings, transport: Arc<dyn Transport>) -> Self {
+    pub(super) fn new(mut settings: Settings, transport: Arc<dyn Transport>) -> Self {
+        settings.inputs.declared = settings.capabilities();
         let attempts =
             Attempts { backoff: Backoff::default(), opened: Instant::now(), due: Instant::now(), failure: None };
         let (closing, span) = (CancellationToken::new(), tracing::Span::current());
@@ -230,13 +231,14 @@ impl Handler for Connection {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Payload>> {
         Box::pin(async move {
             let link = self.link().await?;
-            match link.call(request.clone()).await {
+            let result = match link.call(request.clone()).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable && link.line.wire.is_closed() => {
                     drop(link);
-                    Box::pin(async { self.link().await?.call(request).await }).await
+                    Box::pin(async { self.link().await?.call(request.clone()).await }).await
                 }
                 outcome => outcome,
-            }
+            }?;
+            result_type::check(&request, &result).map(|()| result)
         })
     }
 }

@@ -39,6 +39,12 @@ struct Inner {
     closed: CancellationToken,
 }
 
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").field("revision", &self.0.revision).finish_non_exhaustive()
+    }
+}
+
 impl Client {
     /// Starts to set up a client with this name and version.
     pub fn builder(name: &str, version: &str) -> ClientBuilder {

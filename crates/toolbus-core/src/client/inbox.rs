@@ -7,7 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use toolbus_protocol::types::{LogLevel, LogMessage};
-use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, RpcError, meta};
+use toolbus_protocol::{Json, Message, Method, Payload, RequestId, Revision, RpcError, legacy, meta};
 
 use super::{Settings, Traffic};
 use crate::legacy::{Question, Questions, related_to};
@@ -45,6 +45,8 @@ pub struct Inbox {
     /// The revision of the legacy session, if there is one.
     session: Mutex<Option<Revision>>,
     questions: Questions,
+    /// Questions of tasks that came before anyone asked for their result. The oldest make room.
+    early: Mutex<Vec<(RequestId, Method, Payload)>>,
     /// A legacy server's changes, which name no subscription.
     pub(crate) changes: Hub,
 }
@@ -58,6 +60,7 @@ impl Inbox {
             calls: Mutex::default(),
             session: Mutex::default(),
             questions,
+            early: Mutex::default(),
             changes: Hub::default(),
         }
     }
@@ -117,7 +120,23 @@ impl Inbox {
     fn notification(&self, method: Method, mut params: Payload, stream: Option<&Context>) {
         if method == Method::Cancelled {
             let id = params.fields.get("requestId").and_then(RequestId::from_json);
+            tracing::debug!(
+                reason = params.fields.get_str("reason").map(|why| self.redact(&why)),
+                "the server withdrew a request"
+            );
+            self.early.lock().retain(|(own, ..)| Some(own) != id.as_ref());
             return id.iter().for_each(|id| self.questions.withdraw(id));
+        }
+        // They name ids that a relay's caller never sees.
+        if method == Method::TaskStatus || method.as_str() == legacy::ELICITATION_COMPLETE {
+            return;
+        }
+        if method == Method::Log
+            && !self.settings.secrets.is_empty()
+            && let Some(data) = params.fields.remove("data")
+        {
+            let hidden = self.redact(data.text());
+            params.fields.set("data", hidden.parse().unwrap_or_else(|_| Json::from(&*hidden)));
         }
         if self.session.lock().is_some()
             && let Some(change) = Change::from_notification(&method, &params)
@@ -152,19 +171,33 @@ impl Inbox {
         }
     }
 
+    /// Routes the questions that have waited for a `tasks/result` about this task.
+    pub(super) fn replay(&self, task: &str) {
+        let is_own = |(.., params): &(_, _, Payload)| related_to(params).as_deref() == Some(task);
+        let own = Vec::from_iter(self.early.lock().extract_if(.., |question| is_own(question)));
+        own.into_iter().for_each(|(id, method, params)| self.request(id, method, params, None));
+    }
+
     fn request(&self, id: RequestId, method: Method, mut params: Payload, stream: Option<u64>) {
         let (Some(revision), Some(wire)) = (*self.session.lock(), self.wire.get().and_then(Weak::upgrade)) else {
             return tracing::warn!(method = method.as_str(), "ignored a request from a server that has no session");
         };
-        let named = params.meta.remove(meta::RELATED_REQUEST);
-        let question = Question::new(wire, revision, id.clone(), method, &params);
+        let (named, task) = (params.meta.remove(meta::RELATED_REQUEST), related_to(&params));
         let mut calls = self.calls.lock();
-        let of_task = related_to(&params).and_then(|task| {
+        let of_task = task.as_deref().and_then(|task| {
             let awaits = |Request { method, params, .. }: &Request| {
                 *method == Method::TaskResult && params.fields.get_str("taskId").is_some_and(|id| id == task)
             };
             calls.iter().find(|(_, call)| awaits(&call.request)).map(|(id, _)| *id)
         });
+        let is_relayed = matches!(method, Method::Elicit | Method::Sample) && self.settings.relay;
+        if is_relayed && task.is_some() && of_task.or(stream).is_none() {
+            let mut early = self.early.lock();
+            early.push((id, method, params));
+            let excess = early.len().saturating_sub(self.settings.limits.max_parked);
+            return drop(early.drain(..excess));
+        }
+        let question = Question::new(wire, revision, id.clone(), method, &params);
         let owner = of_task.or(stream).or_else(|| number(named.as_ref()?));
         let candidates = match owner {
             Some(owner) => calls.get_mut(&owner).into_iter().collect(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use toolbus_protocol::types::{ElicitAction, ElicitResult, InputRequest};
+use toolbus_protocol::types::{ClientCapabilities, ElicitAction, ElicitResult, InputRequest};
 use toolbus_protocol::{Json, Method};
 
 use crate::{BoxFuture, Error, ErrorKind, Result};
@@ -13,7 +13,11 @@ use crate::{BoxFuture, Error, ErrorKind, Result};
 type Callback = Arc<dyn Fn(Json) -> BoxFuture<'static, Result<Json>> + Send + Sync>;
 
 #[derive(Clone, Default)]
-pub(crate) struct Inputs(Vec<(Method, Callback)>);
+pub(crate) struct Inputs {
+    callbacks: Vec<(Method, Callback)>,
+    /// What the server was told that it may ask.
+    pub declared: ClientCapabilities,
+}
 
 impl Inputs {
     pub fn set<P, R, F>(&mut self, method: Method, callback: impl Fn(P) -> F + Send + Sync + 'static)
@@ -33,22 +37,27 @@ impl Inputs {
                 Box::pin(async move { Err(error) })
             }
         });
-        self.0.retain(|(other, _)| *other != method);
-        self.0.push((method, erased));
+        self.callbacks.retain(|(other, _)| *other != method);
+        self.callbacks.push((method, erased));
     }
 
     pub fn handles(&self, method: &Method) -> bool {
-        self.0.iter().any(|(other, _)| other == method)
+        self.callbacks.iter().any(|(other, _)| other == method)
     }
 
     pub async fn answer(&self, question: InputRequest) -> Result<Json> {
-        let Some((_, callback)) = self.0.iter().find(|(method, _)| *method == question.method) else {
+        let Some((_, callback)) = self.callbacks.iter().find(|(method, _)| *method == question.method) else {
             let message = format!(
                 "the server asked for `{}`, which this client has no callback for; set one on the `ClientBuilder`",
                 question.method
             );
             return Err(Error::new(ErrorKind::MissingCapability, message));
         };
+        if let Some(needed) = question.needs().filter(|needed| !self.declared.covers(needed)) {
+            let message =
+                format!("the server's question needs {}, which this client has not declared", Json::encode(&needed)?);
+            return Err(Error::new(ErrorKind::InvalidParams, message));
+        }
         callback(question.params.unwrap_or(Json::EMPTY_OBJECT)).await
     }
 }

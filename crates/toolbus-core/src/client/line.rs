@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::mpsc;
-use toolbus_protocol::{Payload, RequestId, Revision, meta};
+use toolbus_protocol::{Method, Payload, RequestId, Revision, meta};
 
 use super::{InFlight, Settings};
 use crate::legacy::Question;
@@ -41,6 +41,9 @@ impl Line {
             .lock()
             .insert(id, InFlight { request: request.clone(), questions, asked: 0, unanswered: Arc::default() });
         let _out = Out(&self.inbox, id);
+        if request.method == Method::TaskResult {
+            self.inbox.replay(&request.params.fields.get_str("taskId").unwrap_or_default());
+        }
         self.send(revision, id, request).await
     }
 

@@ -11,6 +11,7 @@ mod line;
 mod negotiate;
 mod open_tasks;
 mod pending;
+mod result_type;
 mod subscription;
 mod tap;
 mod task;

@@ -18,6 +18,7 @@ use crate::Result;
 /// }
 /// # Ok(()) }
 /// ```
+#[derive(Debug)]
 pub enum Started {
     /// The server has answered at once.
     Done(CallToolResult),
@@ -39,6 +40,13 @@ pub enum Started {
 pub struct TaskHandle {
     client: Client,
     id: String,
+}
+
+/// Leaves out the id, since it gives access to the task on a server without logins.
+impl std::fmt::Debug for TaskHandle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("TaskHandle").finish_non_exhaustive()
+    }
 }
 
 impl Client {

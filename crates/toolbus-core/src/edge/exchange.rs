@@ -11,7 +11,7 @@ use toolbus_protocol::{Json, Malformed, Message, Method, Payload, RequestId, Rev
 use super::peer::Registration;
 use crate::call::Step;
 use crate::transport::encode;
-use crate::{Call, Error, ErrorKind, Result};
+use crate::{Call, Change, Error, ErrorKind, Result};
 
 /// One encoded message.
 ///
@@ -43,6 +43,7 @@ pub struct Frame {
 /// }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Ending {
     /// With a result.
     Succeeded,
@@ -166,7 +167,13 @@ impl Reply {
     fn interim(&mut self, mut message: Message) -> Option<Frame> {
         let mut tag = None;
         if let Message::Notification { method, params } = &mut message {
+            // Changes belong to subscriptions, and the rest to calls. A session's own stream has both.
+            let is_misplaced = match self.method {
+                Method::Listen => matches!(method, Method::Progress | Method::Log),
+                _ => Change::from_notification(method, params).is_some(),
+            };
             match method {
+                _ if is_misplaced && self.id.is_some() => return None,
                 // On a session's own stream it is that of a task, and has its token.
                 Method::Progress if self.id.is_none() => {}
                 Method::Progress => {

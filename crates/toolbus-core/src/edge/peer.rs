@@ -103,6 +103,9 @@ impl Peer {
             Ok(Message::Notification { .. }) => {}
             Ok(Message::Response { id, outcome }) => self.session.answered(id, outcome),
             Err(Malformed { id, is_response: true, error, .. }) => self.session.answered(id, Err(error)),
+            Err(Malformed { is_notification: true, error, .. }) if self.shared => {
+                tracing::debug!(why = error.message, "ignored a notification");
+            }
             Err(Malformed { id, error, .. }) => return Some(Exchange::refuse(id, error)),
         }
         None
@@ -136,6 +139,7 @@ impl Peer {
     fn cancel(&self, params: &Payload) {
         let id = params.fields.get("requestId").and_then(RequestId::from_json);
         if let Some(sink) = id.and_then(|id| self.running.lock().get(&id).cloned()) {
+            tracing::debug!(reason = params.fields.get_str("reason").as_deref(), "the client cancelled a request");
             sink.withdraw();
         }
     }

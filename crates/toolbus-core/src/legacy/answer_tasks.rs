@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use toolbus_protocol::{Json, Method, Object, Payload, RpcError};
 
+use super::questions::refusal;
 use super::task_shape::{RELATED, related};
 use crate::seal::{now, random};
 use crate::tasks::timestamp;
@@ -56,7 +57,7 @@ impl AnswerTask {
     pub async fn run(self, answer: impl Future<Output = Result<Json>>) {
         match self.stop.run_until_cancelled(tokio::time::timeout_at(self.expires, answer)).await {
             Some(Ok(Ok(result))) => self.end("completed", Ok(result)),
-            Some(Ok(Err(error))) => self.end("failed", Err(error.to_rpc())),
+            Some(Ok(Err(error))) => self.end("failed", Err(refusal(error))),
             _ => self.end("failed", Err(Error::unknown_task().to_rpc())),
         };
     }
@@ -80,6 +81,9 @@ impl AnswerTasks {
     pub async fn answer(&self, method: &Method, params: &Payload) -> Result<Json, RpcError> {
         let live = |task: &&AnswerTask| task.expires > Instant::now();
         if *method == Method::ListTasks {
+            if params.fields.get_str("cursor").is_some() {
+                return Err(RpcError::new(RpcError::INVALID_PARAMS, "the cursor is unknown; list again without one"));
+            }
             let tasks: Json = self.0.lock().values().filter(live).map(|task| task.show().into()).collect();
             return Ok(Object::new().with("tasks", tasks).into());
         }

@@ -83,13 +83,13 @@ impl Asking {
         let id = RequestId::from(self.next_id.fetch_add(1, Ordering::Relaxed));
         let (sender, answer) = oneshot::channel();
         self.waiting.lock().insert(id.clone(), sender);
-        let _open = Open { asking: self, context, id: id.clone() };
+        let _open = Open { asking: self, context, id: id.clone(), task: params.meta.get(RELATED).cloned() };
         context.0.sink.ready().await;
         context.0.sink.offer(Message::Request { id, method: method.clone(), params });
         tokio::select! {
             biased;
             Ok(answer) = answer => answer.map_err(|error| {
-                Error::msg(format!("the client could not answer `{method}`: {}", error.message))
+                Error::new(ErrorKind::Declined, format!("the client could not answer `{method}`: {}", error.message))
             }),
             () = self.closing.cancelled() => Err(Error::msg("the connection closed before the question was answered")),
             () = tokio::time::sleep(timeout) => Err(Error::msg(format!(
@@ -104,12 +104,14 @@ struct Open<'a> {
     asking: &'a Asking,
     context: &'a Context,
     id: RequestId,
+    task: Option<Json>,
 }
 
 impl Drop for Open<'_> {
     fn drop(&mut self) {
         if self.asking.waiting.lock().remove(&self.id).is_some() {
-            let params = Object::new().with("requestId", &self.id).into();
+            let mut params = Payload::from(Object::new().with("requestId", &self.id));
+            self.task.take().into_iter().for_each(|task| params.meta.set(RELATED, task));
             self.context.0.sink.offer(Message::Notification { method: Method::Cancelled, params });
         }
     }

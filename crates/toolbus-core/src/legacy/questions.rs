@@ -14,7 +14,9 @@ use super::answer_tasks::AnswerTasks;
 use super::task_shape::{RELATED, related, related_to};
 use crate::client::{InFlight, Inputs};
 use crate::transport::{Wire, spawn_if_running};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
+
+const USER_REJECTED: i64 = -1;
 
 /// A server's request that still needs its response. Dropping it sends an error.
 pub(crate) struct Question {
@@ -111,7 +113,10 @@ impl Questions {
         let (request, params) = (question.request.clone(), question.params());
         let asked = candidates.iter().filter(|_| asks_anyone(&request.method));
         let holds: Vec<_> = asked.map(|call| call.request.context.0.sink.hold()).collect();
-        let wish = params.fields.get("task").filter(|wish| wish.is_object() && asks_anyone(&request.method));
+        let wish = params
+            .fields
+            .get("task")
+            .filter(|wish| wish.is_object() && matches!(request.method, Method::Elicit | Method::Sample));
         let task = wish.map(|wish| self.tasks.add(wish, self.limit, self.stop.child_token()));
         let (inputs, tasks) = (self.inputs.clone(), self.tasks.clone());
         let answer = async move {
@@ -130,7 +135,7 @@ impl Questions {
                     None if is_about_tasks(&question.request.method) => {
                         tasks.answer(&question.request.method, &params).await
                     }
-                    None => answer.await.map_err(|error: Error| error.to_rpc()),
+                    None => answer.await.map_err(refusal),
                 }
             };
             if let Some(reply) = question.withdrawn.run_until_cancelled(reply).await {
@@ -148,6 +153,12 @@ impl Drop for Questions {
     fn drop(&mut self) {
         self.stop.cancel();
     }
+}
+
+/// A callback's error as its server is told it.
+pub(super) fn refusal(error: Error) -> RpcError {
+    let written = error.to_rpc();
+    if error.kind() == ErrorKind::Declined { RpcError { code: USER_REJECTED, ..written } } else { written }
 }
 
 fn is_about_tasks(method: &Method) -> bool {

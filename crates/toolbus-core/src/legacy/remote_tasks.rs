@@ -12,6 +12,7 @@ use toolbus_protocol::{Json, Method, Object, Payload, Revision};
 use super::Question;
 use super::parking::{OPEN_QUESTIONS, modern};
 use super::task_shape::{self as shape, RELATED};
+use super::upstream::upgrade;
 use crate::client::Line;
 use crate::transport::spawn_if_running;
 use crate::{Context, ErrorKind, Limits, Request, Result};
@@ -140,7 +141,9 @@ impl RemoteTasks {
                 result.fill_required(false);
                 task.with("status", "completed").with("result", result.to_json())
             }
-            Err(error) if error.remote_code().is_some() => task.with("status", "failed").with("error", &error.to_rpc()),
+            Err(error) if error.remote_code().is_some() => {
+                task.with("status", "failed").with("error", &upgrade(error).to_rpc())
+            }
             Err(error) => return Err(error),
         }
         .into())

@@ -6,12 +6,12 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use toolbus_protocol::types::{InputRequest, TASKS, TaskStatus};
-use toolbus_protocol::{Json, Message, Method, Object, Payload, Revision, meta};
+use toolbus_protocol::{Json, Message, Method, Object, Payload, Revision, RpcError, meta};
 
 use super::asking::Asking;
 use super::task_shape::{self as shape, RELATED};
 use crate::context::Role;
-use crate::edge::Endpoint;
+use crate::edge::{Endpoint, tool_failure};
 use crate::replicas::Replicas;
 use crate::tasks::{Poller, progress_of};
 use crate::{Context, Error, ErrorKind, Request, Result, Sink, Tasks, rounds};
@@ -98,18 +98,7 @@ impl ServedTasks<'_> {
 
     async fn get(&self, id: &str, context: &Context) -> Result<Object> {
         let task = shape::downgrade(&self.poller(id, context, Duration::ZERO).next().await?.fields);
-        Ok(if self.was_cancelled(id).await { task.with("status", "cancelled") } else { task })
-    }
-
-    /// For a task that is kept elsewhere, whose keeper may go on after a cancellation. In this revision
-    /// it must not.
-    fn keeper(&self, id: &str) -> Option<&Replicas> {
-        self.endpoint.tasks().filter(|tasks| !tasks.could_have(id)).map(Tasks::replicas)
-    }
-
-    async fn was_cancelled(&self, id: &str) -> bool {
-        let Some(replicas) = self.keeper(id) else { return false };
-        replicas.get(&format!("cancelled:{id}")).await.is_ok_and(|mark| mark.is_some())
+        Ok(if was_cancelled(self.endpoint, id).await { task.with("status", "cancelled") } else { task })
     }
 
     async fn list(&self, request: Request) -> Result<Payload> {
@@ -133,7 +122,7 @@ impl ServedTasks<'_> {
             self.poller(id, context, Duration::ZERO).send(Method::CancelTask, Object::new()).await?;
             let task = self.get(id, context).await?;
             status = shape::status(&task);
-            if let Some(replicas) = self.keeper(id).filter(|_| !status.is_final()) {
+            if let Some(replicas) = keeper(self.endpoint, id).filter(|_| !status.is_final()) {
                 replicas.swap(&format!("cancelled:{id}"), None, Some(b""), self.endpoint.limits().task_ttl).await?;
             }
             if !matches!(status, TaskStatus::Completed | TaskStatus::Failed) {
@@ -144,17 +133,39 @@ impl ServedTasks<'_> {
     }
 
     async fn result(&self, id: &str, context: &Context) -> Result<Payload> {
-        if self.was_cancelled(id).await {
+        let cancelled = || Error::new(ErrorKind::Cancelled, "the task was cancelled");
+        if was_cancelled(self.endpoint, id).await {
             self.get(id, context).await?;
-            return Err(Error::new(ErrorKind::Cancelled, "the task was cancelled"));
+            return Err(cancelled());
         }
         let ask = |question: InputRequest| Box::pin(self.asking.ask(self.revision, context, question, Some(id)));
         let outcome = self.closing.run_until_cancelled(self.poller(id, context, PATIENCE).outcome(ask)).await;
         let stopping = || Error::overloaded("the server is stopping, and the task goes on", Duration::from_secs(1));
-        let mut result = outcome.ok_or_else(stopping)??;
+        let mut result = match outcome.ok_or_else(stopping)? {
+            _ if was_cancelled(self.endpoint, id).await => return Err(cancelled()),
+            // The extension cannot pass on a refusal to answer, and the task would wait until it expires.
+            Err(error) if error.kind() == ErrorKind::Declined => {
+                self.cancel(id, context).await?;
+                return Err(error.with_kind(ErrorKind::Cancelled).context("the task was cancelled"));
+            }
+            // As the plain call has it.
+            Err(error) if error.remote_code() == Some(RpcError::MISSING_CAPABILITY) => tool_failure(&error),
+            outcome => outcome?,
+        };
         result.meta.set(RELATED, shape::related(id));
         Ok(result)
     }
+}
+
+/// For a task that is kept elsewhere, whose keeper may go on after a cancellation. In this revision
+/// it must not.
+fn keeper<'a>(endpoint: &'a Endpoint, id: &str) -> Option<&'a Replicas> {
+    endpoint.tasks().filter(|tasks| !tasks.could_have(id)).map(Tasks::replicas)
+}
+
+async fn was_cancelled(endpoint: &Endpoint, id: &str) -> bool {
+    let Some(replicas) = keeper(endpoint, id) else { return false };
+    replicas.get(&format!("cancelled:{id}")).await.is_ok_and(|mark| mark.is_some())
 }
 
 /// The token of the call that made a task holds for the task's whole life.
@@ -162,7 +173,11 @@ async fn report(endpoint: Endpoint, id: String, context: Context, token: Json, e
     let mut poller = Poller::new(&**endpoint.handler(), &id, &context, PATIENCE);
     let (mut furthest, mut status) = (f64::NEG_INFINITY, TaskStatus::Working);
     while let (false, Ok(task)) = (status.is_final(), poller.next().await) {
-        let mut params = progress_of(&task).unwrap_or_default();
+        let mut shown = shape::downgrade(&task.fields);
+        if was_cancelled(&endpoint, &id).await {
+            shown.set("status", "cancelled");
+        }
+        let mut params = progress_of(&task).filter(|_| !shape::status(&shown).is_final()).unwrap_or_default();
         if let Some(now) =
             params.fields.get("progress").and_then(|now| now.text().parse().ok()).filter(|now| *now > furthest)
         {
@@ -171,9 +186,8 @@ async fn report(endpoint: Endpoint, id: String, context: Context, token: Json, e
             params.meta.set(RELATED, shape::related(&id));
             events.offer(Message::Notification { method: Method::Progress, params });
         }
-        let task = shape::downgrade(&task.fields);
-        if std::mem::replace(&mut status, shape::status(&task)) != status {
-            events.offer(Message::Notification { method: Method::TaskStatus, params: task.into() });
+        if std::mem::replace(&mut status, shape::status(&shown)) != status {
+            events.offer(Message::Notification { method: Method::TaskStatus, params: shown.into() });
         }
     }
 }

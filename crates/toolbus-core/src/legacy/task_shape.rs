@@ -42,7 +42,7 @@ pub(super) fn downgrade(task: &Object) -> Object {
     let legacy = renamed(task, ["ttlMs", "ttl"], ["pollIntervalMs", "pollInterval"]);
     let result = task.get("result").and_then(|result| result.to_object().ok());
     match result.is_some_and(|result| result.get("isError") == Some(&Json::TRUE)) {
-        true => legacy.with("status", "failed"),
+        true => legacy.with("status", "failed").with("statusMessage", "the tool has failed; its result says why"),
         false => legacy,
     }
 }

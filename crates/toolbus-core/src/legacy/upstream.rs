@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use toolbus_protocol::types::{InputRequest, InputRequired, ListenParams, LogLevel, ServerCapabilities, TaskSupport};
-use toolbus_protocol::{Json, Method, Object, Payload, Revision, legacy};
+use toolbus_protocol::types::{
+    ClientCapabilities, InputRequest, InputRequired, ListenParams, LogLevel, ServerCapabilities, TaskSupport,
+};
+use toolbus_protocol::{Json, Method, Object, Payload, Revision, RpcError, legacy};
 
 use super::parking::Parking;
 use super::remote_tasks::{Form, RemoteTasks};
@@ -17,6 +19,8 @@ pub(crate) struct Upstream {
     line: Line,
     revision: Revision,
     offers: ServerCapabilities,
+    /// What stands for the capabilities of a request that is the client's own.
+    declared: ClientCapabilities,
     timeout: Timeout,
     /// The level that the session was last set to. It is only ever lowered.
     log_level: tokio::sync::Mutex<Option<LogLevel>>,
@@ -38,6 +42,7 @@ impl Upstream {
             line,
             revision,
             offers,
+            declared: settings.capabilities(),
             timeout: settings.timeout,
             log_level: Default::default(),
             watchers: Mutex::default(),
@@ -79,7 +84,8 @@ impl Upstream {
             Form::Awaited => context.0.sink.as_long_as_a_task(self.task_ttl, outcome).await,
             _ => outcome.await,
         };
-        outcome.or_else(|error| pages_to_visit(&error, &context).unwrap_or_else(|| Err(upgrade(error))))
+        let able = || if context.0.capabilities.is_some() { context.capabilities() } else { self.declared.clone() };
+        outcome.or_else(|error| pages_to_visit(&error, &able()).unwrap_or_else(|| Err(upgrade(error))))
     }
 
     fn form(&self, request: &Request) -> Form {
@@ -160,9 +166,12 @@ impl Drop for Watch {
     }
 }
 
-fn upgrade(error: Error) -> Error {
+pub(super) fn upgrade(error: Error) -> Error {
     match error.remote_code() {
-        Some(legacy::RESOURCE_NOT_FOUND) => error.with_kind(ErrorKind::ResourceNotFound),
+        // They were free for a server's own use then, and do not say that the call has not run.
+        Some(RpcError::UNSUPPORTED_VERSION..=RpcError::HEADER_MISMATCH) => {
+            Error::from_rpc(RpcError { code: RpcError::INTERNAL_ERROR, ..error.to_rpc() })
+        }
         Some(legacy::URL_ELICITATION_REQUIRED) => error.with_kind(ErrorKind::Failed),
         _ => error,
     }
@@ -170,12 +179,12 @@ fn upgrade(error: Error) -> Error {
 
 /// In 2025-11-25, a server may refuse a call until the user has visited some pages, and expects
 /// the call again after that. That is `input_required` without a state.
-fn pages_to_visit(error: &Error, context: &Context) -> Option<Result<Payload>> {
+fn pages_to_visit(error: &Error, able: &ClientCapabilities) -> Option<Result<Payload>> {
     let data = error.data().filter(|_| error.remote_code() == Some(legacy::URL_ELICITATION_REQUIRED))?;
     let pages = data.to_object().ok()?.get("elicitations")?.to_array().ok()?;
     let pages: Vec<_> = pages.into_iter().map(|page| InputRequest::new(Method::Elicit).params(page)).collect();
     let needed = pages.first()?.needs()?;
-    if !context.capabilities().covers(&needed) {
+    if !able.covers(&needed) {
         return Some(Err(Error::missing_capability(&needed).context(error.to_string())));
     }
     let keyed = pages.into_iter().enumerate().map(|(index, page)| (format!("page-{index}"), page));

@@ -9,7 +9,8 @@ use serde::Serialize;
 use toolbus_protocol::types::*;
 use toolbus_protocol::{Json, Method, Payload, Versions, meta};
 
-use super::dispatch::{Disclosure, Dispatch};
+use super::disclosure::Disclosure;
+use super::dispatch::Dispatch;
 use super::handle::{Factory, Setup, Shared};
 use super::registry::check_icons;
 use super::{Definition, Function, Items, PromptDef, Provider, ResourceDef, ServerHandle, ToolDef, provider};

@@ -13,7 +13,7 @@ use super::items::suggestions;
 use super::registry::{Entry, Registry};
 use crate::client::granted;
 use crate::store::Rate;
-use crate::{BoxFuture, Change, Context, Error, ErrorKind, Handler, Pages, Principal, Request, Result};
+use crate::{BoxFuture, Change, Error, ErrorKind, Handler, Pages, Principal, Request, Result};
 
 pub(super) struct Dispatch {
     pub shared: Arc<Shared>,
@@ -70,14 +70,16 @@ impl Dispatch {
 
     async fn call_tool(&self, mut request: Request) -> Result<Payload> {
         if let Some(rate) = self.rate.filter(|_| request.context.task_id().is_none()) {
-            Box::pin(self.count(&request.context, rate)).await?;
+            Box::pin(self.count(&request, rate)).await?;
         }
         let entry = self.find(&request, "tool", &request.require_target()?, |registry| &registry.tools)?;
         let tool = &entry.definition;
         if let Some(needed) = tool.requires.as_ref().filter(|needed| !request.context.capabilities().covers(needed)) {
             return Err(Error::missing_capability(needed));
         }
-        let may_begin = || request.context.takes_tasks() && request.params.fields.get("requestState").is_none();
+        // Only a function that asks verifies the state, so for any other it must decide nothing.
+        let is_later_round = || tool.callable.needs.asks && request.params.fields.get("requestState").is_some();
+        let may_begin = || request.context.takes_tasks() && !is_later_round();
         let is_task = match tool.task_support() {
             None if request.context.demands_task() => return Err(Error::not_a_task()),
             Some(TaskSupport::Required) if !request.context.takes_tasks() && request.context.task_id().is_none() => {
@@ -93,11 +95,12 @@ impl Dispatch {
         entry.contract.enforce(request, |request| tool.callable.run(&self.shared, request)).await
     }
 
-    async fn count(&self, context: &Context, (count, period): (u32, Duration)) -> Result<()> {
+    async fn count(&self, Request { method, context, .. }: &Request, (count, period): (u32, Duration)) -> Result<()> {
         let (replicas, tenant) = (self.shared.setup().tasks.replicas(), context.0.snapshot.tenant());
         let (issuer, _, subject) =
             context.principal().filter(|_| tenant.is_none()).map(Principal::identity).unwrap_or_default();
-        let account = [replicas.name(), tenant.unwrap_or_default(), issuer.unwrap_or_default(), subject];
+        let account =
+            [replicas.name(), method.as_str(), tenant.unwrap_or_default(), issuer.unwrap_or_default(), subject];
         let refusal =
             |(_, wait)| Err(Error::overloaded(&format!("the `rate` of {count} calls in {period:?} is used up"), wait));
         replicas.spend(&[Rate::new(&account, count, period)]).await.map_or(Ok(()), refusal)
@@ -111,6 +114,7 @@ impl Dispatch {
     async fn read_resource(&self, mut request: Request) -> Result<Payload> {
         let (uri, registry) = (request.require_target()?.into_owned(), self.shared.registry.load_full());
         let found = registry.resource_at(&uri).filter(|(entry, _)| entry.access.shows(request.context.principal()));
+        let found = found.filter(|(_, variables)| !variables.iter().any(|(_, value)| leaves_its_folder(&uri, value)));
         let (entry, variables) = found.ok_or_else(|| Error::resource_not_found(&uri))?;
         entry.access.check_scopes(request.context.principal())?;
         let resource = &entry.definition;
@@ -124,6 +128,9 @@ impl Dispatch {
     }
 
     async fn complete(&self, request: Request) -> Result<Payload> {
+        if let Some(rate) = self.rate {
+            self.count(&request, rate).await?;
+        }
         let CompleteParams { reference, argument, .. } = request.decode()?;
         let (schema, of) = match reference {
             Reference::Prompt(prompt) => {
@@ -198,49 +205,18 @@ impl Dispatch {
     }
 }
 
+/// Whether a template's decoded variable, joined to a folder, would name something outside it.
+fn leaves_its_folder(uri: &str, value: &str) -> bool {
+    let is_absolute = value.starts_with(['/', '\\']) || value.get(1..2) == Some(":");
+    value.contains('\0')
+        || value.split(['/', '\\']).any(|part| part == "..")
+        || (is_absolute && uri.starts_with("file:"))
+}
+
 fn with_cache_hints(mut result: Payload, cache: Option<&(Duration, CacheScope)>) -> Payload {
     if let Some((ttl, scope)) = cache.filter(|_| !result.is_input_required() && result.fields.get("ttlMs").is_none()) {
         result.fields.set("ttlMs", Value::from(ttl.as_millis().min(1 << 53) as u64));
         result.fields.set("cacheScope", scope.as_str());
     }
     result
-}
-
-/// Outside all filters: decides what the caller learns of an error.
-pub(super) struct Disclosure {
-    pub inner: Arc<dyn Handler>,
-    pub mask: bool,
-    pub has_filters: bool,
-}
-
-impl Handler for Disclosure {
-    fn call(&self, mut request: Request) -> BoxFuture<'_, Result<Payload>> {
-        let is_tool = request.method == Method::CallTool;
-        if is_tool && self.has_filters && request.context.takes_tasks() {
-            request.context.0.unfiltered = Some(Arc::new(request.params.clone()));
-        }
-        Box::pin(async move {
-            self.inner.call(request).await.map_err(|mut error| {
-                // What went wrong in a call that the function made says nothing about this request.
-                let elsewhere = matches!(
-                    error.kind(),
-                    ErrorKind::Timeout | ErrorKind::Unavailable | ErrorKind::Disconnected | ErrorKind::Protocol
-                );
-                if error.remote_code().is_some() || (is_tool && elsewhere) {
-                    error = error.with_kind(ErrorKind::Unexpected);
-                } else if is_tool && error.kind() == ErrorKind::ResourceNotFound {
-                    error = error.with_kind(ErrorKind::Failed);
-                }
-                if self.mask && matches!(error.kind(), ErrorKind::Unexpected | ErrorKind::Internal | ErrorKind::Setup) {
-                    let reference = format!("{:08x}", fastrand::u32(..));
-                    tracing::error!(reference, error = ?format!("{error:#}"), "masked an error");
-                    return Error::new(
-                        error.kind(),
-                        format!("an unexpected error occurred; the server's log has it as {reference}"),
-                    );
-                }
-                error
-            })
-        })
-    }
 }

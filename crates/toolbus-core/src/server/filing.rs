@@ -25,12 +25,12 @@ impl Filed {
         self.older.get_or_init(|| NEWEST.lock().unwrap_or_else(PoisonError::into_inner).replace(self));
     }
 
-    /// The `D` that was filed for the function `F`.
-    pub(super) fn find<F: 'static, D: 'static>() -> Option<D> {
+    /// Each `D` that was filed for the function `F`.
+    pub(super) fn find<F: 'static, D: 'static>() -> Vec<D> {
         let newest = *NEWEST.lock().unwrap_or_else(PoisonError::into_inner);
         let all = std::iter::successors(newest, |filed| *filed.older.get()?);
-        let mut own = all.filter(|filed| (filed.function)() == TypeId::of::<F>());
-        own.find_map(|filed| (filed.define)().downcast().ok()).map(|found| *found)
+        let own = all.filter(|filed| (filed.function)() == TypeId::of::<F>());
+        own.filter_map(|filed| (filed.define)().downcast().ok()).map(|found| *found).collect()
     }
 }
 

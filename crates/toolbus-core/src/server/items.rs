@@ -199,12 +199,13 @@ impl<D> Definition<D, Built> for D {
 
 impl<D: 'static, F: Copy + 'static> Definition<D, Attributed> for F {
     fn define(self) -> Result<D> {
-        Filed::find::<F, D>().ok_or_else(|| {
+        <[D; 1]>::try_from(Filed::find::<F, D>()).map(|[only]| only).map_err(|found| {
             let kind = type_name::<D>().rsplit("::").next().unwrap_or_default().replace("Def", "").to_lowercase();
-            Error::new(
-                ErrorKind::Setup,
-                format!("`{}` is registered as a {kind}; put `#[{kind}]` on it", type_name::<F>()),
-            )
+            let fault = match found.len() {
+                0 => format!("is registered as a {kind}; put `#[{kind}]` on it"),
+                _ => format!("has several `#[{kind}]`; move it into an `#[items]` module, and register that"),
+            };
+            Error::new(ErrorKind::Setup, format!("`{}` {fault}", type_name::<F>()))
         })
     }
 }

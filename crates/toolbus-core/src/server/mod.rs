@@ -5,6 +5,7 @@ mod arguments;
 mod ask;
 mod builder;
 mod definition;
+mod disclosure;
 mod dispatch;
 mod extract;
 mod filing;

@@ -36,7 +36,8 @@ pub(crate) fn check_caller(demands: &Demands, request: &Request) -> Result<(), F
     let needed = question(String::new())?.needs().unwrap_or_default();
     if demands.confirm && !request.context.capabilities().covers(&needed) {
         let message = "the gateway's policy has the user confirm this call, and this client cannot ask them; use one with elicitation";
-        return Err(Refusal::new("it needs a confirmation, and the client cannot be asked", Error::msg(message)).into());
+        let error = Error::missing_capability(&needed).context(message);
+        return Err(Refusal::new("it needs a confirmation, and the client cannot be asked", error).into());
     }
     Ok(())
 }

@@ -9,12 +9,16 @@ mod run;
 mod step;
 mod template;
 
-use toolbus::{Json, Object};
+use std::collections::BTreeSet;
+
+use toolbus::toolkit::Access;
+use toolbus::{Json, Object, Result};
 
 pub(crate) use self::declare::declarations;
 pub(crate) use self::run::run;
 pub(crate) use self::step::StepCall;
 pub(crate) use self::template::Template;
+use crate::caller::Caller;
 
 /// The upstream that has them.
 pub(crate) const COMPOSITES: &str = "composites";
@@ -66,6 +70,17 @@ impl Composite {
         self.steps
             .iter()
             .flat_map(|step| [&step.action].into_iter().chain(&step.compensation).map(move |action| (step, action)))
+    }
+
+    /// Asks in one challenge for the scopes of all the steps that it cannot do without, before any has run.
+    pub async fn check_scopes(&self, caller: &Caller) -> Result<()> {
+        let mut needed = BTreeSet::new();
+        for step in self.steps.iter().filter(|step| step.when.is_none() && step.fallback.is_none()) {
+            if let Ok(found) = caller.look_up_step(&step.action.tool, self.has_own_grants).await {
+                needed.extend(found.item.access.scopes().iter().cloned());
+            }
+        }
+        needed.iter().fold(Access::default(), |all, scope| all.scope(scope)).check_scopes(caller.principal())
     }
 
     fn declaration(&self) -> Object {

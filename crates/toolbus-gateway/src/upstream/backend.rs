@@ -7,7 +7,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use http::HeaderMap;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use toolbus::toolkit::{List, Outbound};
 use toolbus::types::{DiscoverResult, ServerCapabilities};
@@ -34,6 +34,8 @@ pub(crate) struct Backend {
     /// Until then, a request waits for its first lists.
     pub(super) patient_until: Instant,
     pub(super) changed: watch::Sender<()>,
+    /// Told when the server's refusal shows that the list of tools is out of date.
+    pub(super) doubted: Notify,
     upstream: Arc<str>,
     /// Without and with retries.
     chains: Result<[Next; 2]>,
@@ -97,6 +99,7 @@ impl Backend {
             listing: ArcSwapOption::empty(),
             patient_until: Instant::now(),
             unfinished: Unfinished::new(&limits),
+            doubted: Notify::new(),
             upstream: upstream.clone(),
             config,
             breakers,
@@ -188,6 +191,9 @@ impl Backend {
     /// What the caller learns of an error. Addresses, commands and stderr go only to the log.
     fn disclose(&self, error: Error) -> Error {
         use ErrorKind::*;
+        if error.kind() == HeaderMismatch {
+            self.doubted.notify_one();
+        }
         let public = format!("upstream `{}`", self.upstream.escape_debug());
         let (kind, what) = match (error.kind(), error.remote_code()) {
             // These describe the hop to the upstream, and would mislead the caller about its own.

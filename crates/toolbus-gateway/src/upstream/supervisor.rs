@@ -93,7 +93,7 @@ impl Supervisor<'_> {
         let following = try_join_all(offered.iter().map(|list| self.follow_list(*list, &server, &unread)));
         let describing = async {
             loop {
-                sleep(self.backend.config.refresh).await;
+                sleep(self.backend.config.refresh.mul_f64(1.0 - fastrand::f64() / 10.0)).await;
                 let now = self.discover().await?;
                 if (&now.capabilities, &now.instructions, now.server_info())
                     != (&server.capabilities, &server.instructions, server.server_info())
@@ -102,8 +102,15 @@ impl Supervisor<'_> {
                 }
             }
         };
+        let doubting = async {
+            loop {
+                self.backend.doubted.notified().await;
+                self.lists.invalidate(&Change::Tools);
+            }
+        };
         tokio::select! {
             biased;
+            never = doubting => never,
             error = self.pool.main.lost() => Err(error),
             Err(error) = following => Err(error),
             outcome = self.check_health() => outcome,

@@ -13,11 +13,13 @@ use super::{Accept, Refusal, Response, origin};
 use crate::headers::{METHOD, NAME, VERSION};
 
 pub(super) async fn post(endpoint: &Endpoint, packet: Packet, head: Parts) -> Result<Response, Refusal> {
+    let is_served =
+        || head.headers.get(&VERSION).is_none_or(|it| it.to_str().is_ok_and(|it| endpoint.admit(it).is_ok()));
     let (id, method, params) = match packet {
         Packet::Single(Message::Request { id, method, params }) => (id, method, params),
-        Packet::Single(Message::Notification { .. }) => return Ok(reply::empty(StatusCode::ACCEPTED)),
+        Packet::Single(Message::Notification { .. }) if is_served() => return Ok(reply::empty(StatusCode::ACCEPTED)),
         _ => {
-            let message = "responses and batches belong to a session; send one request, or the `Mcp-Session-Id` header";
+            let message = "this belongs to a session; send one request, or the `Mcp-Session-Id` header";
             return Err(Refusal::new(StatusCode::BAD_REQUEST, message));
         }
     };
@@ -47,9 +49,9 @@ pub(super) async fn post(endpoint: &Endpoint, packet: Packet, head: Parts) -> Re
 
 fn status(ending: Ending) -> StatusCode {
     match ending {
-        Ending::Succeeded | Ending::Failed => StatusCode::OK,
         Ending::Refused => StatusCode::BAD_REQUEST,
         Ending::UnknownMethod => StatusCode::NOT_FOUND,
+        _ => StatusCode::OK,
     }
 }
 

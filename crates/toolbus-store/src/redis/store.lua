@@ -1,3 +1,4 @@
+--# selene: allow(undefined_variable)
 -- Each method of the store that takes more than one command. ARGV[1] names it.
 --
 -- toolbus:task:ID              a hash of scope, version, holder, state and input

@@ -22,6 +22,17 @@ pub(super) async fn read<F>(method: &Method, limits: &Limits, fetch: impl Fn(Pay
 where
     F: Future<Output = Result<Payload>>,
 {
+    match follow(method, limits, &fetch).await {
+        // A cursor dies when the list changes or the session ends.
+        Err(error) if error.kind() == ErrorKind::InvalidParams => follow(method, limits, &fetch).await,
+        outcome => outcome,
+    }
+}
+
+async fn follow<F>(method: &Method, limits: &Limits, fetch: &impl Fn(Payload) -> F) -> Result<Listing>
+where
+    F: Future<Output = Result<Payload>>,
+{
     let key = method.list_key().ok_or_else(|| Error::method_not_found(method))?;
     let fault = |kind, why: String| Error::new(kind, format!("the server's `{method}` {why}"));
     let mut listing = Listing { items: Vec::new(), ttl: None, is_public: true };

@@ -167,10 +167,14 @@ impl Session {
     }
 
     pub async fn send(self: &Arc<Self>, revision: Revision, message: Message) -> Result<()> {
-        self.revision.get_or_init(|| revision);
+        // An answer to a ping may go out before the server has picked the revision.
+        let is_agreed = matches!(message, Message::Notification { method: Method::Initialized, .. });
+        if is_agreed {
+            self.revision.get_or_init(|| revision);
+        }
         let late = |_| self.remote.agent.broken(&format!("nothing came for {DELIVERY:?}"));
         discard(timeout(DELIVERY, self.post(revision, &message, None, None)).await.map_err(late)??.into_body());
-        if matches!(message, Message::Notification { method: Method::Initialized, .. }) {
+        if is_agreed {
             let (session, (opened, opening)) = (self.clone(), oneshot::channel());
             let listening = async move {
                 tokio::select! {

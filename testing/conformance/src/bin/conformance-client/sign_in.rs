@@ -25,7 +25,8 @@ pub(crate) fn oauth(scenario: &str, context: &Value) -> Result<OAuth> {
         (Some(client), _) if scenario.contains("client-credentials") => OAuth::client_credentials(client),
         (client, _) => client.into_iter().fold(OAuth::authorization_code(browse), OAuth::client),
     };
-    let oauth = oauth.metadata_document("https://conformance-test.local/client-metadata.json");
+    // A scenario does not say where its authorization server is.
+    let oauth = oauth.any_issuer().metadata_document("https://conformance-test.local/client-metadata.json");
     Ok(if scenario.contains("dpop") { oauth.dpop() } else { oauth })
 }
 

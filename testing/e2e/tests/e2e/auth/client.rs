@@ -3,8 +3,10 @@
 use std::os::unix::fs::PermissionsExt;
 
 use axum::response::{IntoResponse, Redirect};
+use base64::prelude::*;
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 use toolbus::auth::{Credentials, FileStore};
 use toolbus::{BoxFuture, ErrorKind};
 
@@ -90,13 +92,31 @@ async fn saved_tokens_are_private_and_versioned() {
 }
 
 #[tokio::test]
+async fn v1_saved_tokens_open_and_refresh() {
+    let (issuer, dir) = (Issuer::start().await, tempfile::tempdir().unwrap());
+    let url = guarded(|auth| auth.issuer(&issuer.url)).await;
+    let text = String::from_utf8(fixture_v1("tokens.json")).unwrap();
+    let text = text.replace("https://login.example.com", &issuer.url).replace("https://example.com/mcp", &url);
+    let name = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&issuer.url));
+    std::fs::write(dir.path().join(format!("{name}.json")), text).unwrap();
+    issuer.state().unused.insert("stored-refresh-token".into(), "write".into());
+
+    let client = connect(&url, MODERN, OAuth::saved(FileStore::new(dir.path()))).await.unwrap();
+    assert_eq!(call(&client, "write", json!({})).await, "written");
+    let (headers, form) = issuer.state().last_request.clone();
+    assert_eq!((&*form["client_id"], headers.contains_key("dpop")), ("registered", true));
+}
+
+#[tokio::test]
 async fn credentials_follow_no_redirect_to_another_origin() {
     let (issuer, elsewhere) = (Issuer::start().await, mock(|_| None).await);
     let target = elsewhere.url.clone();
     let redirecting = mock(move |_| Some(Redirect::temporary(&target).into_response())).await;
     issuer.state().token_endpoint = Some(redirecting.url.clone());
     let url = guarded(|auth| auth.issuer(&issuer.url)).await;
-    assert!(connect(&url, MODERN, OAuth::client_credentials(Credentials::secret("id", "secret"))).await.is_err());
+    let service = OAuth::client_credentials(Credentials::secret("id", "secret"));
+    says(connect(&url, MODERN, service.clone()).await.err().unwrap(), &["`OAuth::issuer`"]);
+    assert!(connect(&url, MODERN, service.issuer(&issuer.url)).await.is_err());
     assert!(client(LEGACY).connect(bearing(&redirecting.url, "token")).await.is_err());
     assert_eq!([&redirecting, &elsewhere].map(|one| one.seen("POST").len() + one.seen("initialize").len()), [2, 0]);
 }

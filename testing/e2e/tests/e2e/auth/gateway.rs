@@ -8,7 +8,7 @@ use super::issuer::Issuer;
 use super::*;
 
 #[tokio::test]
-async fn each_caller_reaches_the_upstream_as_themselves_and_gets_their_own_catalog() {
+async fn g7_each_caller_reaches_the_upstream_as_themselves_and_gets_their_own_catalog() {
     for era in ERAS {
         let issuer = Issuer::start().await;
         let upstream = guarded(|auth| auth.issuer(&issuer.url)).await;

@@ -25,7 +25,7 @@ pub struct State {
     /// The grant type of each token request, and the path of any other.
     seen: Vec<String>,
     /// Each code or refresh token is good once.
-    unused: HashMap<String, String>,
+    pub unused: HashMap<String, String>,
     /// The headers and the form of the last token request.
     pub last_request: (HeaderMap, HashMap<String, String>),
     pub issued: Vec<String>,

@@ -246,3 +246,13 @@ async fn faults_show_at_start_up() {
         says(fault(server).await, &parts);
     }
 }
+
+#[tokio::test]
+async fn a_function_with_two_declarations_is_not_registered_as_one() {
+    #[resource("doc://{name}")]
+    #[resource("page://{name}", name = "page")]
+    fn twice(name: String) -> String {
+        name
+    }
+    says(Server::new("docs", "1").resource(twice).build().await.err().unwrap(), &["twice", "several", "`#[items]`"]);
+}

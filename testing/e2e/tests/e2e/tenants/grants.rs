@@ -75,7 +75,7 @@ async fn claims_place_a_token_in_a_tenant() {
 }
 
 #[tokio::test]
-async fn a_tenant_has_its_own_credentials_processes_and_lists() {
+async fn g7_a_tenant_has_its_own_credentials_processes_and_lists() {
     let (common, private) = (serve(sample("common")).await, serve(sample("private")).await);
     let config = [
         by_url("web", &common.url) + "headers = { X-Key = \"common\", X-Team = \"platform\" }\n",
@@ -138,7 +138,7 @@ async fn resources_and_their_changes_keep_to_the_grant() {
 }
 
 #[tokio::test]
-async fn one_tenant_cannot_use_anothers_state() {
+async fn g7_one_tenant_cannot_use_anothers_state() {
     let config = by_stdio("up", LEGACY) + &tenant("acme", &["*"]) + &tenant("globex", &["*"]);
     let rig = gateway(&config).await;
     let retry = question(&rig, "acme", 1).await;

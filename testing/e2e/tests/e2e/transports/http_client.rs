@@ -191,7 +191,7 @@ async fn s6_results_are_decoded_by_their_type_and_keep_what_is_unknown() {
     }
     });
     let client = any_client().connect(Http::new(&server.await.url)).await.unwrap();
-    says(client.call_tool("future type", ()).await.unwrap_err(), &["unknown type \"future\""]);
+    says(client.call_tool("future type", ()).await.unwrap_err(), &["type \"future\""]);
     let result = client.call_tool("future parts", ()).await.unwrap();
     assert_eq!(
         (result.text(), json!(result.content[0]), &result.extra["more"]),
