@@ -23,4 +23,6 @@ mod snippets {
     struct Authorization;
     #[doc = include_str!("../../../docs/tasks.md")]
     struct Tasks;
+    #[doc = include_str!("../../../docs/coming-from.md")]
+    struct ComingFrom;
 }

@@ -25,6 +25,8 @@ fn every_config_snippet_is_valid_and_fits_the_schema() {
             blocks.filter(|block| block.contains("upstreams.") || block.contains("mcpServers")).map(String::from),
         );
     }
+    let manifest = std::fs::read_to_string(root().join("deploy/kubernetes.yaml")).unwrap();
+    snippets.push(manifest.split_once("toolbus.toml: |").unwrap().1.split_once("---").unwrap().0.into());
     assert!(snippets.len() >= 8);
     let schema = jsonschema::validator_for(&schema()).unwrap();
     for snippet in snippets {

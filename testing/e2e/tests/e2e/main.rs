@@ -13,7 +13,11 @@ mod orchestration;
 mod rules;
 mod schema;
 mod sdk;
+mod spec;
+#[cfg(target_os = "linux")]
+mod stress;
 mod support;
+mod surface;
 mod tasks;
 mod tenants;
 mod transports;

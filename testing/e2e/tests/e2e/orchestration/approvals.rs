@@ -2,15 +2,15 @@
 
 use super::*;
 
-fn key(name: &str) -> String {
+pub(super) fn key(name: &str) -> String {
     format!("{name}-0123456789abcdef")
 }
 
 /// The admin API of a gateway in which ann and bob call. Ann, cat and dan have keys to it.
-struct Admin(u16);
+pub(super) struct Admin(pub u16);
 
 impl Admin {
-    fn config(&self, more_of_rule: &str) -> String {
+    pub(super) fn config(&self, more_of_rule: &str) -> String {
         let [ann, bob, ann_admin, cat, dan] = ["ann", "bob", "ann-admin", "cat", "dan"].map(key);
         format!(
             r#"[toolsets]
@@ -32,14 +32,14 @@ impl Admin {
         )
     }
 
-    async fn ask(&self, who: &str, verb: &'static str, path: &str) -> (u16, Value) {
+    pub(super) async fn ask(&self, who: &str, verb: &'static str, path: &str) -> (u16, Value) {
         let request = Raw::new(verb, &format!("http://127.0.0.1:{}/approvals{path}", self.0));
         let reply = request.header("authorization", &format!("Bearer {}", key(who))).send().await;
         (reply.status, reply.json().await)
     }
 
     /// The id of the pending approval for this caller and these arguments.
-    async fn pending(&self, requester: &str, arguments: Value) -> String {
+    pub(super) async fn pending(&self, requester: &str, arguments: Value) -> String {
         let find = async || {
             let all = self.ask("cat", "GET", "").await.1["approvals"].as_array().unwrap().clone();
             all.into_iter().find(|it| it["arguments"] == arguments && it["requester"][0] == requester)
@@ -57,7 +57,7 @@ impl Admin {
     }
 }
 
-async fn caller(url: &str, name: &str, era: Revision) -> Client {
+pub(super) async fn caller(url: &str, name: &str, era: Revision) -> Client {
     agreeing(era).connect(bearing(url, &key(name))).await.unwrap()
 }
 
@@ -198,7 +198,7 @@ async fn a_confirmation_that_a_reload_adds_is_asked_of_a_held_call() {
     assert_eq!((site.journal.count("did a"), text_of(&task).await), (0, "a".into()));
 }
 
-const HELD_STEP: &str = r#"steps.first = { tool = "up/redo", args.name = "'first'", compensate = { tool = "up/redo", args.name = "'undo'" } }
+pub(super) const HELD_STEP: &str = r#"steps.first = { tool = "up/redo", args.name = "'first'", compensate = { tool = "up/redo", args.name = "'undo'" } }
     steps.held = { tool = "up/act", args.name = "'held'", after = ["first"] }
     output = "steps.held"
 "#;

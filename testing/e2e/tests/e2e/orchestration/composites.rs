@@ -251,12 +251,33 @@ async fn steps_take_turns_within_their_callers_limits_and_a_compensation_waits_f
     let steps = composite(
         r#"input.properties.names = {}
         steps.each = { tool = "up/act", for_each = "input.names", args.name = "item", compensate = { tool = "up/redo", args.name = "'undo'" } }
+        steps.last = { tool = "up/act", after = ["each"], args.name = "size(input.names) == 3 ? 'good' : 'bad'" }
         output = "steps.each""#,
     );
     let tenant = "[toolsets]\nall = [\"*/*\"]\n[tenants.a]\nkeys = [\"0123456789abcdef\"]\ntoolsets = [\"all\"]\nmax_concurrent = 1\n";
     let rig = gateway(&site.config(&format!("{steps}{tenant}[tools.\"up/redo\"]\nrate = \"1/s\""))).await;
     let client = rig.connect_as(Principal::new("ann").in_tenant("a")).await;
     assert_eq!(data(&client, "all", json!({ "names": ["x", "y", "z"] })).await, json!(["x", "y", "z"]));
-    let told = refused(&client, "all", json!({ "names": ["x", "y", "bad"] })).await;
+    let told = refused(&client, "all", json!({ "names": ["x", "y"] })).await;
     assert_eq!((told.matches("was undone").count(), site.journal.count("did undo")), (2, 2), "{told}");
+}
+
+#[tokio::test]
+async fn the_scopes_of_all_steps_are_asked_for_before_the_first() {
+    let site = Site::new(MODERN).await;
+    let steps = composite(
+        r#"steps.a = { tool = "up/act", args.name = "'a'" }
+        steps.b = { tool = "up/redo", args.name = "steps.a" }
+        output = "steps.b"
+        [tools]
+        "up/act".scopes = ["one"]
+        "up/redo".scopes = ["two"]
+        [auth]
+        keys.ann = { key = "0123456789abcdef", scopes = ["one"] }"#,
+    );
+    let rig = gateway(&site.config(&steps)).await;
+    let call = Raw::modern(&rig.url, "tools/call", json!({ "name": "all" }));
+    let reply = call.header("authorization", "Bearer 0123456789abcdef").send().await;
+    says(reply.headers["www-authenticate"].to_str().unwrap(), &["scope=\"one two\""]);
+    assert_eq!((reply.status, site.journal.entries()), (403, vec![]));
 }

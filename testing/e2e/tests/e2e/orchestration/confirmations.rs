@@ -29,7 +29,10 @@ async fn the_caller_sees_the_tool_and_its_arguments_and_a_no_is_final() {
         assert_eq!(asked.questions().len(), 8);
 
         let deaf = client(era).connect(Http::new(&rig.url)).await.unwrap();
-        says(refused(&deaf, "up__act", json!({ "name": "no" })).await, &["cannot ask"]);
+        match deaf.call_tool("up__act", json!({ "name": "no" })).await {
+            Ok(result) => assert!(era == LEGACY && result.failed() && result.text().contains("cannot ask")),
+            Err(error) => assert_eq!((era, error.kind()), (MODERN, ErrorKind::MissingCapability)),
+        }
         assert_eq!(site.journal.entries(), ["did yes", "paid 2", "did step"]);
     }
 }

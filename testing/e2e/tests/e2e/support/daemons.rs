@@ -61,11 +61,11 @@ impl Redis {
         assert!(signal(name, self.child.id().unwrap()));
     }
 
-    /// The answer to a command whose words have no spaces.
-    pub async fn ask(&self, command: &str) -> String {
+    /// The answer to a command whose words have no spaces, or to any in the wire's own form.
+    pub async fn ask(&self, command: impl AsRef<[u8]>) -> String {
         use tokio::io::{AsyncReadExt, AsyncWriteExt};
         let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", self.port)).await.unwrap(), Vec::new());
-        stream.write_all(format!("{command}\r\nQUIT\r\n").as_bytes()).await.unwrap();
+        stream.write_all(&[command.as_ref(), b"\r\nQUIT\r\n"].concat()).await.unwrap();
         soon(stream.read_to_end(&mut answer)).await.unwrap();
         String::from_utf8_lossy(&answer).into()
     }

@@ -220,6 +220,11 @@ pub fn file(name: &str, text: &str) -> (tempfile::TempDir, String) {
     (dir, path.to_str().unwrap().into())
 }
 
+/// A file as version 1 of its format has it. These are never written again.
+pub fn fixture_v1(name: &str) -> Vec<u8> {
+    std::fs::read(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1").join(name)).unwrap()
+}
+
 /// `toolbus serve` as a process, once it has printed its snippet.
 pub struct Running {
     pub child: Child,
@@ -232,7 +237,10 @@ pub async fn run_gateway(path: &str) -> Running {
 }
 
 pub async fn run_gateway_at(path: &str, port: u16) -> Running {
-    let mut command = Command::new(GATEWAY);
+    run_gateway_by(Command::new(GATEWAY), path, port).await
+}
+
+pub async fn run_gateway_by(mut command: Command, path: &str, port: u16) -> Running {
     command.args(["serve", path, "--listen", &format!("127.0.0.1:{port}")]).env("AMBIENT_SECRET", "x");
     let mut child = command.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let (mut lines, mut printed) = (BufReader::new(child.stderr.take().unwrap()).lines(), String::new());

@@ -1,0 +1,51 @@
+//! The gateway as a process under abuse, watched through `/proc`.
+
+mod limits;
+mod soak;
+
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::process::Command;
+
+use crate::support::raw::{Raw, initialize, message, stateless};
+use crate::support::tasks::*;
+use crate::support::*;
+
+/// Tenants `t0` to `t3`, each with the callers `c0` to `c3`.
+fn tenants() -> String {
+    let tenant = |tenant| {
+        let keys = String::from_iter((0..4).map(|caller| format!("keys.c{caller} = {:?}\n", key(tenant, caller))));
+        format!("[tenants.t{tenant}]\n{keys}toolsets = [\"all\"]\nscopes = [\"toolbus:metrics\"]\n")
+    };
+    format!("[toolsets]\nall = [\"*/*\"]\n{}", String::from_iter((0..4).map(tenant)))
+}
+
+fn key(tenant: usize, caller: usize) -> String {
+    format!("key-of-tenant-{tenant}-caller-{caller}")
+}
+
+fn signed(request: Raw, key: &str) -> Raw {
+    request.header("authorization", &format!("Bearer {key}"))
+}
+
+/// A connection on which the head of a modern request was sent. `length` is the header that frames its body.
+async fn begin(url: &str, key: &str, method: &str, name: &str, length: &str) -> TcpStream {
+    let address = url.split('/').nth(2).unwrap();
+    let mut stream = TcpStream::connect(address).await.unwrap();
+    let head = format!(
+        "POST /mcp HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {key}\r\ncontent-type: application/json\r\n\
+         mcp-protocol-version: 2026-07-28\r\nmcp-method: {method}\r\nmcp-name: {name}\r\nconnection: close\r\n\
+         {length}\r\n\r\n"
+    );
+    stream.write_all(head.as_bytes()).await.unwrap();
+    stream
+}
+
+/// Megabytes of resident memory: `VmRSS` now, or `VmHWM` at the peak.
+fn megabytes(pid: u32, kind: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(kind)).unwrap();
+    line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() * 1024 / 1_000_000
+}
