@@ -41,10 +41,14 @@ pub(crate) fn of_module(module: &mut ItemMod) -> Result<TokenStream> {
     let mut steps = Vec::new();
     for item in items.iter() {
         if let Item::Fn(function) = item {
-            let name = &function.sig.ident;
-            steps.extend(
-                function.attrs.iter().filter_map(Kind::of).map(|kind| step(kind, &function.attrs, quote!(#name))),
-            );
+            // Registering a function adds all of its declarations of that kind.
+            let (name, mut kinds) = (&function.sig.ident, Vec::new());
+            for kind in function.attrs.iter().filter_map(Kind::of) {
+                if !kinds.contains(&kind) {
+                    kinds.push(kind);
+                    steps.push(step(kind, &function.attrs, quote!(#name)));
+                }
+            }
         }
     }
     let body = body(&steps)?;

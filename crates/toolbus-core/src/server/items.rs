@@ -44,19 +44,19 @@ impl Items {
 
     /// Adds a tool: a function with `#[tool]`, or a [`ToolDef`].
     pub fn tool<M>(mut self, tool: impl Definition<ToolDef, M>) -> Self {
-        keep(tool.define(), &mut self.tools, &mut self.faults);
+        keep(tool.define_all(), &mut self.tools, &mut self.faults);
         self
     }
 
     /// Adds a prompt: a function with `#[prompt]`, or a [`PromptDef`].
     pub fn prompt<M>(mut self, prompt: impl Definition<PromptDef, M>) -> Self {
-        keep(prompt.define(), &mut self.prompts, &mut self.faults);
+        keep(prompt.define_all(), &mut self.prompts, &mut self.faults);
         self
     }
 
     /// Adds a resource or a template: a function with `#[resource]`, or a [`ResourceDef`].
     pub fn resource<M>(mut self, resource: impl Definition<ResourceDef, M>) -> Self {
-        keep(resource.define(), &mut self.resources, &mut self.faults);
+        keep(resource.define_all(), &mut self.resources, &mut self.faults);
         self
     }
 
@@ -115,9 +115,9 @@ impl Items {
     }
 }
 
-fn keep<T>(definition: Result<T>, all: &mut Vec<Arc<T>>, faults: &mut Vec<Error>) {
-    match definition {
-        Ok(definition) => all.push(Arc::new(definition)),
+fn keep<T>(definitions: Result<Vec<T>>, all: &mut Vec<Arc<T>>, faults: &mut Vec<Error>) {
+    match definitions {
+        Ok(definitions) => all.extend(definitions.into_iter().map(Arc::new)),
         Err(fault) => faults.push(fault),
     }
 }
@@ -181,9 +181,14 @@ impl<T: Declare> From<Arc<T>> for Items {
     message = "`{Self}` is not a `{D}`",
     note = "pass a function with `#[tool]`, `#[prompt]` or `#[resource]`, or a definition of the right kind"
 )]
-pub trait Definition<D, M> {
-    /// The definition, which can then be changed further.
+pub trait Definition<D, M>: Sized {
+    /// The definition, which can then be changed further. It fails for a function that has the attribute more than once.
     fn define(self) -> Result<D>;
+
+    #[doc(hidden)]
+    fn define_all(self) -> Result<Vec<D>> {
+        Ok(vec![self.define()?])
+    }
 }
 
 #[doc(hidden)]
@@ -199,13 +204,17 @@ impl<D> Definition<D, Built> for D {
 
 impl<D: 'static, F: Copy + 'static> Definition<D, Attributed> for F {
     fn define(self) -> Result<D> {
-        <[D; 1]>::try_from(Filed::find::<F, D>()).map(|[only]| only).map_err(|found| {
-            let kind = type_name::<D>().rsplit("::").next().unwrap_or_default().replace("Def", "").to_lowercase();
-            let fault = match found.len() {
-                0 => format!("is registered as a {kind}; put `#[{kind}]` on it"),
-                _ => format!("has several `#[{kind}]`; move it into an `#[items]` module, and register that"),
-            };
-            Error::new(ErrorKind::Setup, format!("`{}` {fault}", type_name::<F>()))
-        })
+        let only = <[D; 1]>::try_from(Definition::<D, Attributed>::define_all(self)?).map(|[only]| only);
+        only.map_err(|_| misdeclared::<F, D>(|kind| format!("has several `#[{kind}]`; register the function itself")))
     }
+
+    fn define_all(self) -> Result<Vec<D>> {
+        let all = Some(Filed::find::<F, D>()).filter(|all| !all.is_empty());
+        all.ok_or_else(|| misdeclared::<F, D>(|kind| format!("is registered as a {kind}; put `#[{kind}]` on it")))
+    }
+}
+
+fn misdeclared<F, D>(fault: fn(&str) -> String) -> Error {
+    let kind = type_name::<D>().rsplit("::").next().unwrap_or_default().replace("Def", "").to_lowercase();
+    Error::new(ErrorKind::Setup, format!("`{}` {}", type_name::<F>(), fault(&kind)))
 }

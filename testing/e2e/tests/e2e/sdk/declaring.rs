@@ -248,11 +248,16 @@ async fn faults_show_at_start_up() {
 }
 
 #[tokio::test]
-async fn a_function_with_two_declarations_is_not_registered_as_one() {
+async fn a_function_with_two_declarations_is_registered_as_both() {
     #[resource("doc://{name}")]
     #[resource("page://{name}", name = "page")]
     fn twice(name: String) -> String {
         name
     }
-    says(Server::new("docs", "1").resource(twice).build().await.err().unwrap(), &["twice", "several", "`#[items]`"]);
+    let client = test_client(Server::new("docs", "1").resource(twice), MODERN).await;
+    for uri in ["doc://a", "page://a"] {
+        assert_eq!(client.read_resource(uri).await.unwrap().text(), "a");
+    }
+    let only = toolbus::server::Definition::<toolbus::server::ResourceDef, _>::define(twice);
+    says(only.err().unwrap(), &["twice", "several", "register the function itself"]);
 }
