@@ -5,12 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::pending;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
-use toolbus::toolkit::{Call, Event, Resubscribe};
+use toolbus::toolkit::{Call, Event};
 use toolbus::types::{ListenParams, SubscriptionFilter};
-use toolbus::{Change, Context, Error, ErrorKind, Method, Next, Payload, Request, Result};
+use toolbus::{Change, Context, Error, ErrorKind, Method, Payload, Request, Result};
 
 use crate::caller::{Caller, Patience};
 use crate::catalog::{Kind, Listing};
@@ -19,8 +18,6 @@ use crate::links::Uris;
 use crate::shared::Shared;
 use crate::upstream::Upstream;
 
-/// How long a subscription waits for one upstream before it goes on without it.
-const ACKNOWLEDGEMENT: Duration = Duration::from_secs(10);
 /// The most URIs in one subscription.
 const MAX_URIS: usize = 1024;
 
@@ -95,7 +92,7 @@ struct Wish {
 struct Watch {
     upstream: Arc<Upstream>,
     wish: Wish,
-    granted: SubscriptionFilter,
+    granted: Vec<String>,
     call: Call,
 }
 
@@ -163,20 +160,14 @@ impl Subscription<'_> {
 }
 
 impl Watch {
-    /// Subscribes on the caller's own connection, and again whenever the upstream restarts.
     async fn open(upstream: Arc<Upstream>, wish: Wish, context: &Context) -> Option<Self> {
-        let filter = SubscriptionFilter::new().resource_subscriptions(Vec::from_iter(wish.uris.keys().cloned()));
-        let params = Payload::encode(&ListenParams::new(filter)).ok()?;
-        let handler = Next::new(upstream.clone()).behind(Arc::new(Resubscribe)).into_handler();
-        let mut call = Call::start(handler, Request::new(Method::Listen, params, context.fork()));
-        let granted = tokio::time::timeout(ACKNOWLEDGEMENT, call.acknowledged()).await.ok()?;
-        let granted = granted.inspect_err(|error| tracing::debug!("{upstream} cannot be watched: {error:#}")).ok()?;
+        let (granted, call) = upstream.watch(wish.uris.keys().cloned().collect(), context).await?;
         Some(Self { upstream, wish, granted, call })
     }
 
     /// The caller's URIs that the upstream agreed to watch.
     fn spellings(&self) -> impl Iterator<Item = &String> {
-        self.wish.uris.iter().filter(|(uri, _)| self.granted.uris().contains(uri)).flat_map(|(_, spellings)| spellings)
+        self.wish.uris.iter().filter(|(uri, _)| self.granted.contains(uri)).flat_map(|(_, spellings)| spellings)
     }
 
     /// The next URI that has changed.

@@ -2,6 +2,7 @@
 
 mod backend;
 mod breakers;
+mod feed;
 mod fleet;
 mod instance;
 mod pool;
@@ -22,6 +23,7 @@ use toolbus::toolkit::Entry;
 use toolbus::{BoxFuture, Handler, Payload, Principal, Request, Result};
 
 use self::backend::{Backend, Role};
+use self::feed::Feeds;
 pub(crate) use self::fleet::{Fleet, Replica};
 pub use self::status::Status;
 pub(crate) use self::variant::Variant;
@@ -45,6 +47,7 @@ pub(crate) struct Upstream {
     /// One for each listing that still exists.
     offers: Mutex<Vec<Arc<Offer>>>,
     notes: Mutex<HashSet<String>>,
+    feeds: Feeds,
 }
 
 /// What an upstream is built with, besides its config.
@@ -95,6 +98,7 @@ impl Upstream {
             rules: setting.rules.clone(),
             offers: Mutex::default(),
             notes: Mutex::default(),
+            feeds: Feeds::default(),
         })
     }
 

@@ -142,20 +142,21 @@ impl Listener {
 }
 
 impl Acceptor {
+    /// The futures are boxed because the task would otherwise have room for them twice.
     fn accept(&self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
         let (server, shutdown, opened) = (self.server.clone(), self.server.0.endpoint.shutdown(), Instant::now());
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
             let (handshake, closing) = (tokio::time::timeout(IDLE, tls.0.lock().accept(stream)), shutdown.begun());
-            return shutdown.spawn(async move {
+            return shutdown.spawn(Box::pin(async move {
                 tokio::select! {
                     done = handshake => if let Ok(Ok(stream)) = done { connection(server, stream, opened).await },
                     _ = async { tokio::join!(closing, tokio::time::sleep_until(opened + FIRST_REQUEST)) } => {}
                 }
-            });
+            }));
         }
-        shutdown.spawn(connection(server, stream, opened));
+        shutdown.spawn(Box::pin(connection(server, stream, opened)));
     }
 }
 

@@ -174,16 +174,18 @@ impl Inner {
                 return Ok(refusal);
             }
         }
-        let listens =
-            || head.headers.get(&METHOD).is_some_and(|method| method == toolbus_protocol::Method::Listen.as_str());
-        let standing = self.auth.as_ref().filter(|_| head.method == Method::GET || listens());
+        let listens = head.headers.get(&METHOD).is_some_and(|it| it == toolbus_protocol::Method::Listen.as_str());
+        if listens {
+            head.headers.values_mut().for_each(copy_out);
+        }
+        let standing = self.auth.as_ref().filter(|_| head.method == Method::GET || listens);
         let lapsed = standing.map(|auth| auth.lapsed(&head.headers, principal(&head)));
-        let mut response = self.serve(head, body).await?;
+        let mut response = self.serve(head, body, listens).await?;
         lapsed.into_iter().for_each(|lapsed| response.body_mut().end_at(lapsed));
         Ok(response)
     }
 
-    async fn serve<B>(&self, head: Parts, body: B) -> Result<Response, Refusal>
+    async fn serve<B>(&self, head: Parts, body: B, listens: bool) -> Result<Response, Refusal>
     where
         B: http_body::Body<Error: Into<BoxError>>,
     {
@@ -200,6 +202,7 @@ impl Inner {
         match head.method {
             Method::POST => {
                 let body = self.read(&head, body).await?;
+                let body = if listens { Bytes::copy_from_slice(&body) } else { body };
                 let packet = Packet::parse(body.clone(), self.endpoint.limits().max_depth);
                 match self.legacy.claims(&head, &packet) {
                     true => Box::pin(self.legacy.serve(head, Some((body, packet)))).await,
@@ -231,6 +234,14 @@ impl Inner {
                 Err(Refusal::new(StatusCode::BAD_REQUEST, format!("the body broke off: {why}")))
             }
         }
+    }
+}
+
+/// A subscription's headers and body are copied, since a slice would keep hyper's whole buffer for as long as it lasts.
+fn copy_out(value: &mut HeaderValue) {
+    if let Ok(mut copy) = HeaderValue::from_bytes(value.as_bytes()) {
+        copy.set_sensitive(value.is_sensitive());
+        *value = copy;
     }
 }
 

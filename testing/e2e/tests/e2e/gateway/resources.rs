@@ -93,3 +93,31 @@ async fn a_change_below_a_watched_uri_is_passed_on() {
     }
     assert_eq!(soon(changes.next()).await, Some(Change::Resource("sample://own/part".into())));
 }
+
+#[tokio::test]
+async fn a_callers_equal_subscriptions_share_one_to_the_upstream() {
+    for (setting, opened) in [("", 2), ("forward_headers = [\"x-region\"]", 3)] {
+        let served = serve_with(sample("up"), "127.0.0.1:0", |http| http.metrics(|streams| streams.to_string())).await;
+        let rig = gateway(&(by_url("up", &served.url) + setting)).await;
+        let (ann, bob) = (rig.connect_as(Principal::new("ann")).await, rig.connect_as(Principal::new("bob")).await);
+        // The gateway has one of its own, for the lists.
+        let are_open = async |count: usize| {
+            let scrape = raw::Raw::new("GET", &served.url.replace("/mcp", "/metrics"));
+            eventually(async || scrape.send().await.text().await == (count + 1).to_string()).await;
+        };
+        let filter = || SubscriptionFilter::new().resource_subscriptions(["note://common"]);
+        let mut all = Vec::new();
+        for client in [&ann, &ann, &bob] {
+            all.push(client.subscribe(filter()).await.unwrap());
+        }
+        are_open(opened).await;
+        while !all.is_empty() {
+            call(&ann, "up__touch", json!({ "uri": "note://common" })).await;
+            for changes in &mut all {
+                assert_eq!(soon(changes.next()).await, Some(Change::Resource("note://common".into())));
+            }
+            all.remove(0);
+        }
+        are_open(0).await;
+    }
+}
