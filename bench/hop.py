@@ -53,7 +53,7 @@ def gateway(bench: Bench, stack: ExitStack, upstream: Running | str, more: str =
 
 def beside_peers(bench: Bench) -> Rows:
     rows = {}
-    for work, text in {"Small call": SMALL, "256 KiB echo": LARGE}.items():
+    for work, text, own in [("Small call", SMALL, bench), ("256 KiB echo", LARGE, bench.longer(3))]:
         with ExitStack() as stack:
             backend, port = listening(stack, 1, *SERVER), free_port()
             config = bench.file(NGINX.format(dir=bench.folder, backend=backend.port, port=port))
@@ -61,11 +61,11 @@ def beside_peers(bench: Bench) -> Rows:
             config = bench.file(MCP_PROXY.format(backend=backend.port, port=(port := free_port())))
             proxy = stack.enter_context(running(0, [PEERS.parent / "bin" / "mcp-proxy", "--config", config], port))
             sides = {
-                "nginx": bench.http(nginx, call("echo", text)),
-                "toolbus": bench.http(gateway(bench, stack, backend), call("up__echo", text).bearing(KEY)),
-                "mcp-proxy": bench.http(proxy, replace(call("up__echo", text), path="/")),
+                "nginx": own.http(nginx, call("echo", text)),
+                "toolbus": own.http(gateway(bench, stack, backend), call("up__echo", text).bearing(KEY)),
+                "mcp-proxy": own.http(proxy, replace(call("up__echo", text), path="/")),
             }
-            rows[work] = bench.medians(sides)
+            rows[work] = own.medians(sides)
     compare(rows, "nginx", [1.5, 2])
     return {"CPU time of a gateway for a small call": rows["Small call"]}
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -63,6 +63,10 @@ class Bench:
         path = self.folder / f"{len(os.listdir(self.folder))}{suffix}"
         path.write_text(text)
         return path
+
+    def longer(self, times: int) -> "Bench":
+        """For slow requests, where those that a run's end cuts off would weigh too much."""
+        return replace(self, seconds=self.seconds * times, rounds=max(3, self.rounds // times))
 
     def medians(self, sides: Mapping[str, Side]) -> dict[str, Figures]:
         """After a warm-up, the sides take turns."""

@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 
 from hop import KEY, gateway
 from load import Bench, Side
@@ -33,19 +34,20 @@ def until(stream: socket.socket, text: bytes) -> None:
         received += stream.recv(4096) or sys.exit(f"a stream ended with {received!r}")
 
 
-def hold_streams(server: Running, touch: str) -> list[str]:
+def hold_streams(server: Running, touch: str, count: int = STREAMS, alike: bool = True) -> list[str]:
     """The memory of an idle stream, the time for one change to reach all, and the time to exit."""
-    listen = request("subscriptions/listen", {"notifications": {"resourceSubscriptions": ["news://today"]}})
     change = request("tools/call", {"name": touch, "arguments": {"uri": "news://today"}}).bearing(KEY)
     change.send(server.port)
     before = server.megabytes("VmRSS")
     with ExitStack() as stack:
         held = []
-        for _ in range(STREAMS):
+        for index in range(count):
+            uris = ["news://today"] if alike else ["news://today", f"news://{index}"]
+            listen = request("subscriptions/listen", {"notifications": {"resourceSubscriptions": uris}})
             held.append(stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=30)))
             held[-1].sendall(listen.bearing(KEY).on_wire())
             until(held[-1], b"acknowledged")
-        kibibytes, began = (server.megabytes("VmRSS") - before) * 1e6 / 1024 / STREAMS, time.monotonic()
+        kibibytes, began = (server.megabytes("VmRSS") - before) * 1e6 / 1024 / count, time.monotonic()
         change.send(server.port)
         for stream in held:
             until(stream, b"resources/updated")
@@ -58,10 +60,15 @@ def hold_streams(server: Running, touch: str) -> list[str]:
 def streams(bench: Bench) -> Rows:
     resource.setrlimit(resource.RLIMIT_NOFILE, (STREAMS + 1000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     with ExitStack() as stack:
-        front = gateway(bench, stack, listening(stack, 1, *SERVER))
-        rows = [["Server", *hold_streams(listening(stack, 0, *SERVER), "touch")]]
-        rows += [["Gateway", *hold_streams(front, "up__touch")], ["Target", "32", "1,000", ""]]
-    table([f"{STREAMS:,} idle streams", "KiB each", "ms for a change to reach all", "ms to exit"], rows)
+        alike, apart = (gateway(bench, stack, listening(stack, 1, *SERVER)) for _ in range(2))
+        rows = [
+            [f"{STREAMS:,} at a server", *hold_streams(listening(stack, 0, *SERVER), "touch")],
+            [f"{STREAMS:,} at the gateway", *hold_streams(alike, "up__touch")],
+            # Each has a second connection, to the upstream.
+            [f"{STREAMS // 2:,} at the gateway, no two alike", *hold_streams(apart, "up__touch", STREAMS // 2, False)],
+            ["Target", "32", "1,000", ""],
+        ]
+    table(["Idle streams", "KiB each", "ms for a change to reach all", "ms to exit"], rows)
     return {}
 
 
@@ -80,10 +87,11 @@ def growth(bench: Bench) -> Rows:
 
     def works(stack: ExitStack, times: int) -> dict[str, Side]:
         large, tools = call("echo", LARGE * times), 90 * times
+        forwarded = call("up__echo", LARGE * times).bearing(KEY)
         through, wide = gateway(bench, stack, server(stack, 0, 1)), gateway(bench, stack, server(stack, 10 * tools, 1))
         return {
-            "A server's echo of 256 KiB": bench.http(server(stack), large),
-            "The same through the gateway": bench.http(through, call("up__echo", LARGE * times).bearing(KEY)),
+            "A server's echo of 256 KiB": bench.longer(6).http(server(stack), large),
+            "The same through the gateway": bench.longer(6).http(through, forwarded),
             "A list of 90 tools": bench.http(server(stack, tools), listing(tools)),
             "A call among 900 tools": bench.http(server(stack, 10 * tools), call("tool_7")),
             "A hop among 900 tools": bench.http(wide, call("up__tool_7").bearing(KEY)),
@@ -94,7 +102,7 @@ def growth(bench: Bench) -> Rows:
     rows = []
     with ExitStack() as stack:
         for (name, small), large in zip(works(stack, 1).items(), works(stack, 10).values(), strict=True):
-            one, ten = bench.medians({"1": small, "10": large}).values()
+            one, ten = replace(bench, rounds=3).medians({"1": small, "10": large}).values()
             ratios = [ten.cpu_micros / one.cpu_micros, ten.megabytes / one.megabytes]
             rows.append([name, *map(number, [one.cpu_micros, ratios[0], one.megabytes, ratios[1]])])
     table(["With ten times as many", "µs of CPU before", "Times the CPU", "Peak MB before", "Times the memory"], rows)

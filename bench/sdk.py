@@ -53,8 +53,9 @@ def server(bench: Bench) -> Rows:
     }
     rows = {}
     for name, (programs, work) in works.items():
+        own = bench.longer(3) if work and work.least_length > 100_000 else bench
         with ExitStack() as stack:
-            rows[name] = bench.medians(over_http(bench, stack, programs, work))
+            rows[name] = own.medians(over_http(own, stack, programs, work))
     with ExitStack() as stack:
         rows["stdio, 64 calls in flight"] = bench.medians(over_stdio(bench, stack))
     compare(rows, "rmcp", [0.45, 0.55, 0.5, 0.8, 0.35, 0.5])
