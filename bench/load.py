@@ -39,6 +39,7 @@ function done(summary, latency)
 end
 """
 FIRST_IDS = itertools.count(ID, 10**8)
+FILE_NUMBERS = itertools.count()
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Bench:
     folder: Path
 
     def file(self, text: str, suffix: str = ".toml") -> Path:
-        path = self.folder / f"{len(os.listdir(self.folder))}{suffix}"
+        path = self.folder / f"{next(FILE_NUMBERS)}{suffix}"
         path.write_text(text)
         return path
 
