@@ -47,7 +47,7 @@ rate = "1000000/s"
 
 def gateway(bench: Bench, stack: ExitStack, upstream: Running | str, more: str = "") -> Running:
     place = upstream if isinstance(upstream, str) else f'url = "http://127.0.0.1:{upstream.port}/mcp"'
-    config = f"{(ROOT / 'bench' / 'gateway.toml').read_text()}[upstreams.up]\n{place}\n{more}"
+    config = f"{(ROOT / 'bench' / 'ours' / 'gateway.toml').read_text()}[upstreams.up]\n{place}\n{more}"
     return listening(stack, 0, OURS / "toolbus", "serve", bench.file(config))
 
 

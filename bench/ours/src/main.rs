@@ -53,7 +53,7 @@ fn main() -> Result<()> {
 
 async fn chain(calls: usize) -> Result<()> {
     let server = HttpServer::new(&tools::server(0).build().await?).bind("127.0.0.1:0").await?;
-    let config = format!("{}[upstreams.up]\nurl = {:?}", include_str!("../../gateway.toml"), server.url());
+    let config = format!("{}[upstreams.up]\nurl = {:?}", include_str!("../gateway.toml"), server.url());
     tokio::spawn(server.serve_until(std::future::pending()));
     let gateway = Gateway::start(Config::parse(&config, "toolbus.toml", |_| None)?).await?;
     let listener = gateway.bind(Some("127.0.0.1:0")).await?;

@@ -58,7 +58,7 @@ async fn news() -> &'static str {
 
 /// No two have the same schema, so nothing about them can be shared.
 fn typical(number: usize) -> ToolDef {
-    let schema = include_str!("../../typical.json").replace("NUMBER", &number.to_string());
+    let schema = include_str!("../typical.json").replace("NUMBER", &number.to_string());
     let run =
         |Args(arguments): Args<Value>| async move { Ok(arguments["text"].as_str().unwrap_or_default().to_owned()) };
     ToolDef::new(&format!("tool_{number}"), run)

@@ -58,7 +58,7 @@ pub fn flag(name: &str) -> Option<String> {
 /// The name, description and schema of each tool that `--tools` adds.
 pub fn typical() -> impl Iterator<Item = (String, String, Map<String, Value>)> {
     (0..flag("--tools").map_or(0, |count| count.parse().expect("a count"))).map(|number: usize| {
-        let schema = include_str!("../../typical.json").replace("NUMBER", &number.to_string());
+        let schema = include_str!("../../ours/typical.json").replace("NUMBER", &number.to_string());
         let description = format!("Search table {number}, and return the newest records first.");
         (format!("tool_{number}"), description, serde_json::from_str(&schema).expect("the file is JSON"))
     })

@@ -57,7 +57,8 @@ fn a_call_of_a_server() {
 fn a_hop_with_a_key_a_rate_a_rule_and_metrics() {
     let (own, others) = (runtime(), Runtime::new().unwrap());
     let upstream = others.block_on(server());
-    let config = format!("{}[upstreams.up]\nurl = {:?}", include_str!("../../../bench/gateway.toml"), upstream.url());
+    let config =
+        format!("{}[upstreams.up]\nurl = {:?}", include_str!("../../../bench/ours/gateway.toml"), upstream.url());
     others.spawn(upstream.serve_until(std::future::pending()));
     let gateway = own.block_on(Gateway::start(Config::parse(&config, "toolbus.toml", |_| None).unwrap())).unwrap();
     assert_about(per_call(&own, &others, own.block_on(gateway.bind(Some("127.0.0.1:0"))).unwrap(), "up__echo"), 92);
