@@ -18,7 +18,7 @@ PEERS = TARGET / "peers" / "release"
 SCRIPTS = ROOT / "testing" / "peers"
 
 Command = list[str | Path]
-SERVER: Command = [OURS / "bench-ours", "server"]
+SERVER: Command = [OURS / "bench-server"]
 
 
 @dataclass

@@ -20,7 +20,7 @@ STREAMS = 10_000
 
 def cores(bench: Bench) -> Rows:
     calls = 16_000 * bench.seconds
-    commands = [[*on_cores(*some), OURS / "bench-ours", "chain", str(calls)] for some in ([0], [0, 1])]
+    commands = [[*on_cores(*some), OURS / "bench-client", "chain", str(calls)] for some in ([0], [0, 1])]
     rounds = [[timed(command)[0] for command in commands] for _ in range(bench.rounds)]
     one, two = (calls / statistics.median(column) for column in zip(*rounds, strict=True))
     row = ["A client, the gateway and a server in one process", number(one), number(two), f"{two / one:.2f}"]

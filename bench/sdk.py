@@ -66,7 +66,7 @@ def client(bench: Bench) -> Rows:
     calls = 16_000 * bench.seconds
     with ExitStack() as stack:
         url = f"http://127.0.0.1:{listening(stack, 1, *SERVER).port}/mcp"
-        programs: list[Command] = [[OURS / "bench-ours", "client"], [PEERS / "rmcp-client"]]
+        programs: list[Command] = [[OURS / "bench-client", "alone"], [PEERS / "rmcp-client"]]
         rounds = [[timed([*on_cores(0), *it, url, str(calls)])[1] for it in programs] for _ in range(bench.rounds)]
     ours, theirs = (statistics.median(column) / calls * 1e6 for column in zip(*rounds, strict=True))
     heading = ["µs of a client's CPU per call", "toolbus", "rmcp", "toolbus / rmcp", "Target"]

@@ -1,10 +1,7 @@
-//! Our side of the benchmarks. It is one program, since each takes minutes to link.
-
-mod tools;
+//! The client that the benchmarks measure, alone or with a gateway and a server in its process.
 
 use clap::Parser;
 use tokio::runtime::Builder;
-use toolbus::Versions;
 use toolbus::prelude::*;
 use toolbus::server::HttpServer;
 use toolbus_gateway::{Config, Gateway};
@@ -14,20 +11,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 enum Role {
-    /// Serve on stdio or HTTP
-    Server {
-        /// Serve HTTP at this address
-        #[arg(long, value_name = "ADDR")]
-        listen: Option<String>,
-        /// Add this many tools
-        #[arg(long, default_value_t = 0)]
-        tools: usize,
-        /// The revisions to speak
-        #[arg(long, default_value = "..")]
-        versions: Versions,
-    },
     /// Call `echo` so many times
-    Client { url: String, calls: usize },
+    Alone { url: String, calls: usize },
     /// Run a client, a gateway and a server over HTTP, with a thread for each core. No other process then needs a
     /// core, so the time shows how the three scale
     Chain { calls: usize },
@@ -39,21 +24,15 @@ fn main() -> Result<()> {
         if matches!(role, Role::Chain { .. }) { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     runtime.enable_all().build()?.block_on(async {
         match role {
-            Role::Server { listen: Some(address), tools, versions } => {
-                tools::server(tools).versions(versions).serve_http(&address).await
-            }
-            Role::Server { listen: None, tools, versions } => {
-                tools::server(tools).versions(versions).serve_stdio().await
-            }
-            Role::Client { url, calls } => call_many(Http::new(&url), "echo", calls).await,
+            Role::Alone { url, calls } => call_many(Http::new(&url), "echo", calls).await,
             Role::Chain { calls } => chain(calls).await,
         }
     })
 }
 
 async fn chain(calls: usize) -> Result<()> {
-    let server = HttpServer::new(&tools::server(0).build().await?).bind("127.0.0.1:0").await?;
-    let config = format!("{}[upstreams.up]\nurl = {:?}", include_str!("../gateway.toml"), server.url());
+    let server = HttpServer::new(&bench_ours::server(0).build().await?).bind("127.0.0.1:0").await?;
+    let config = format!("{}[upstreams.up]\nurl = {:?}", include_str!("../../gateway.toml"), server.url());
     tokio::spawn(server.serve_until(std::future::pending()));
     let gateway = Gateway::start(Config::parse(&config, "toolbus.toml", |_| None)?).await?;
     let listener = gateway.bind(Some("127.0.0.1:0")).await?;
