@@ -11,7 +11,7 @@ use toolbus_core::{Error, Sink};
 /// How long a peer may pause in sending a body, or in reading one.
 pub(crate) const STALL: Duration = Duration::from_secs(75);
 /// The most that is set aside on the word of `Content-Length` alone, where no budget has room for it.
-const TRUSTED: usize = 1 << 20;
+pub(crate) const TRUSTED: usize = 1 << 20;
 
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 

@@ -16,6 +16,8 @@ pub(crate) const BOTH: &str = "application/json, text/event-stream";
 
 /// Whether `Content-Type` names this media type, with any parameters.
 pub(crate) fn has_type(headers: &HeaderMap, media_type: &str) -> bool {
-    let essence = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().split(|byte| *byte == b';').next());
-    essence.is_some_and(|essence| essence.trim_ascii().eq_ignore_ascii_case(media_type.as_bytes()))
+    let value = headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes().trim_ascii_start());
+    value.split_at_checked(media_type.len()).is_some_and(|(essence, rest)| {
+        matches!(rest.trim_ascii_start(), [] | [b';', ..]) && essence.eq_ignore_ascii_case(media_type.as_bytes())
+    })
 }

@@ -1,7 +1,7 @@
 //! Holding tools, prompts, skills and instructions to their pinned definitions.
 
+use imara_diff::{Algorithm, BasicLineDiffPrinter, Diff, InternedInput, UnifiedDiffConfig};
 use serde_json::Value;
-use similar::TextDiff;
 use toolbus::Method;
 use toolbus::unstable::{Entry, List};
 
@@ -33,9 +33,12 @@ pub(crate) fn definition(entry: &Entry, is_whole: bool) -> Value {
 /// instructions are smuggled into a description.
 pub(crate) fn diff(before: &[Value], after: &[Value]) -> String {
     let [before, after] = [before, after].map(|all| String::from_iter(all.iter().map(|tool| format!("{tool:#}\n"))));
-    let diff = TextDiff::configure().timeout(std::time::Duration::from_millis(200)).diff_lines(&before, &after);
+    let lines = InternedInput::new(&*before, &*after);
+    let (mut diff, printer) = (Diff::compute(Algorithm::Myers, &lines), BasicLineDiffPrinter(&lines.interner));
+    diff.postprocess_lines(&lines);
+    let diff = diff.unified_diff(&printer, UnifiedDiffConfig::default().context_len(2).clone(), &lines).to_string();
     let show = |c: char| if c == '\n' || matches!(c, ' '..='~') { c.to_string() } else { c.escape_debug().to_string() };
-    diff.unified_diff().context_radius(2).to_string().chars().map(show).collect()
+    diff.chars().map(show).collect()
 }
 
 /// Why an item may not be served.

@@ -1,23 +1,17 @@
 //! HTTP requests to one origin, over a pool of connections.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri};
-use http_body_util::Full;
 use toolbus_core::{Error, ErrorKind, Result};
 use url::{Position, Url};
 
-use super::connector::connector;
+use super::connector::pool;
 use super::incoming::Incoming;
-use super::lanes::Lanes;
+use super::pool::{Failure, Pool};
 use super::{Authorizer, Options, network};
 use crate::headers::{BOTH, EVENTS, JSON};
 
-/// Node and uvicorn close an idle connection after 5 s. A call that meets the closing one may
-/// have run, and so cannot be sent again.
-pub(super) const POOL_IDLE: Duration = Duration::from_secs(4);
 pub(super) const MAX_REDIRECTS: usize = 5;
 
 pub(super) type Response = http::Response<Incoming>;
@@ -27,7 +21,7 @@ pub(super) type Response = http::Response<Incoming>;
 pub(super) struct Sent(pub HeaderValue);
 
 pub(super) struct Agent {
-    lanes: Lanes,
+    pool: Pool,
     url: Url,
     pub uri: Uri,
     /// What messages may show of the URL.
@@ -48,12 +42,12 @@ impl Agent {
             return Err(fault("the URL holds credentials; send them in an `Authorization` header".into()));
         }
         let uri = url.as_str().parse().map_err(|error| bad_url(&format!("is malformed ({error})")))?;
-        let (connector, proxy_authorization) = connector(&uri, options)?;
+        let (pool, proxy_authorization) = pool(&uri, options)?;
 
         let agent = HeaderValue::from_static(concat!("toolbus/", env!("CARGO_PKG_VERSION")));
         let mut headers = HeaderMap::from_iter([(USER_AGENT, agent)]);
         headers.extend(proxy_authorization.map(|value| (PROXY_AUTHORIZATION, value)));
-        // hyper would write it anew for each request. With TLS it may speak HTTP/2, which has no such header.
+        // With TLS the server may speak HTTP/2, which has no such header.
         if url.scheme() == "http" {
             headers.insert(HOST, HeaderValue::from_str(&url[Position::BeforeHost..Position::AfterPort])?);
         }
@@ -70,13 +64,7 @@ impl Agent {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
-        Ok(Self {
-            lanes: Lanes::new(connector, url.scheme() == "https"),
-            origin: url.origin().ascii_serialization(),
-            url,
-            uri,
-            headers,
-        })
+        Ok(Self { pool, origin: url.origin().ascii_serialization(), url, uri, headers })
     }
 
     /// The headers that every request has.
@@ -124,7 +112,7 @@ impl Agent {
         let (mut moved, mut refused) = (None, None);
         for _ in 0..=MAX_REDIRECTS {
             let uri = moved.as_ref().unwrap_or(uri);
-            let mut request = Request::new(Full::new(body.clone()));
+            let mut request = Request::new(body.clone());
             (*request.method_mut(), *request.uri_mut()) = (method.clone(), uri.clone());
             *request.headers_mut() = self.headers(&method);
             headers(request.headers_mut())?;
@@ -161,7 +149,7 @@ impl Agent {
     pub async fn send_once(
         &self,
         authorizer: Option<&dyn Authorizer>,
-        mut request: Request<Full<Bytes>>,
+        mut request: Request<Bytes>,
     ) -> Result<Result<Response>> {
         let mut sent = None;
         if let Some(authorizer) = authorizer {
@@ -170,24 +158,16 @@ impl Agent {
             sent = added.get(AUTHORIZATION).cloned();
             request.headers_mut().extend(added);
         }
-        let (response, stream) = self.lanes.send(request);
-        let mut response = match response.await {
-            Err(error) if network::was_not_processed(&error) => {
-                return Ok(Err(network::unreachable(&self.origin, &error)));
-            }
-            response => Incoming::of(response.map_err(|error| self.failure(error))?, stream),
+        let mut response = match self.pool.send(request).await {
+            Ok(response) => Incoming::of(response),
+            Err(Failure::Unread(why)) => return Ok(Err(network::unreachable(&self.origin, &*why))),
+            Err(Failure::NoConnection(why)) => return Err(network::unreachable(&self.origin, &*why)),
+            Err(Failure::Broken(why)) => return Err(self.broken(&network::root_cause(&*why))),
         };
         if let Some(sent) = sent.filter(|_| response.status().is_client_error()) {
             response.extensions_mut().insert(Sent(sent));
         }
         Ok(Ok(response))
-    }
-
-    fn failure(&self, error: hyper_util::client::legacy::Error) -> Error {
-        match error.is_connect() {
-            true => network::unreachable(&self.origin, &error),
-            false => self.broken(&network::root_cause(&error)),
-        }
     }
 
     /// A failure after a request was sent.

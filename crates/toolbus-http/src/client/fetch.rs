@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::LOCATION;
 use http::{HeaderMap, Method, Request, StatusCode, Uri};
-use http_body_util::Full;
 use toolbus_core::{Context, Error, ErrorKind, Result};
 
 use super::Http;
@@ -56,7 +55,7 @@ impl Http {
         }
         let (mut repeats, mut refusals) = (0, 0);
         let response = loop {
-            let mut attempt = Request::new(Full::new(request.body().clone()));
+            let mut attempt = Request::new(request.body().clone());
             (*attempt.method_mut(), *attempt.uri_mut()) = (request.method().clone(), request.uri().clone());
             *attempt.headers_mut() = agent.own_headers();
             attempt.headers_mut().extend(request.headers().clone());

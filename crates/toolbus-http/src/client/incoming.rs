@@ -9,8 +9,8 @@ use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use http::header::CONTENT_ENCODING;
 use http_body::{Body, Frame, SizeHint};
-use tokio::sync::OwnedSemaphorePermit;
 
+use super::pool;
 use crate::body::BoxError;
 
 /// How much is decoded at once, and how large that may become before the reader's own limit sees it.
@@ -18,9 +18,8 @@ const STEP: usize = 1024;
 const MAX_GROWTH: usize = 32 << 20;
 
 pub(super) struct Incoming {
-    body: hyper::body::Incoming,
+    body: pool::Body,
     decoding: Option<Box<(Decoder, Bytes)>>,
-    _stream: Option<OwnedSemaphorePermit>,
 }
 
 enum Decoder {
@@ -61,11 +60,7 @@ impl Decoder {
 }
 
 impl Incoming {
-    /// `stream` is given back when the body is dropped.
-    pub fn of(
-        response: http::Response<hyper::body::Incoming>,
-        stream: Option<OwnedSemaphorePermit>,
-    ) -> http::Response<Self> {
+    pub fn of(response: http::Response<pool::Body>) -> http::Response<Self> {
         let encoding = response
             .headers()
             .get(CONTENT_ENCODING)
@@ -78,7 +73,7 @@ impl Incoming {
             // Such as `identity`, or a character set by mistake.
             _ => None,
         });
-        response.map(|body| Self { body, decoding: decoder.map(|it| Box::new((it, Bytes::new()))), _stream: stream })
+        response.map(|body| Self { body, decoding: decoder.map(|it| Box::new((it, Bytes::new()))) })
     }
 }
 
@@ -87,9 +82,9 @@ impl Body for Incoming {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self { body, decoding, .. } = self.get_mut();
+        let Self { body, decoding } = self.get_mut();
         let Some((decoder, rest)) = decoding.as_deref_mut() else {
-            return Pin::new(body).poll_frame(cx).map_err(Into::into);
+            return Pin::new(body).poll_frame(cx);
         };
         while rest.is_empty() {
             match ready!(Pin::new(&mut *body).poll_frame(cx)?) {

@@ -6,10 +6,11 @@ mod auth;
 mod connector;
 mod events;
 mod fetch;
+mod http1;
 mod incoming;
-mod lanes;
 mod legacy;
 mod network;
+mod pool;
 mod remote;
 mod stateless;
 mod trust;
@@ -71,13 +72,13 @@ impl Http {
         Self { agent: Arc::default(), ..self }
     }
 
-    /// The same settings for the server at another URL. Its [`Http::auth`] stays behind.
+    /// Copies these settings for a server at another URL. The [`Http::auth`] is not copied.
     pub fn url(self, url: &str) -> Self {
         Self { authorizer: None, ..self.with(|options| options.url = url.into()) }
     }
 
-    /// Connects to this address in place of those of the URL's name, which `Host` and TLS still use.
-    /// Behind a proxy it has no effect.
+    /// Connects to this address, and does not look up the URL's host. `Host` and TLS still use the name in the URL.
+    /// This has no effect behind a proxy.
     pub fn address(self, address: std::net::IpAddr) -> Self {
         self.with(|options| options.address = Some(address))
     }

@@ -13,7 +13,7 @@ use toolbus_core::{Error, ErrorKind, Result};
 use url::Origin;
 
 use super::addresses::Resolver;
-use super::agent::{MAX_REDIRECTS, POOL_IDLE};
+use super::agent::MAX_REDIRECTS;
 use super::network::{self, Network, Proxy};
 use crate::body::{self, Room, Unread};
 
@@ -142,7 +142,7 @@ impl WebClient {
             .dns_resolver(self.network.resolver_for(target, proxy.is_some())?)
             .redirect(redirects)
             .referer(false)
-            .pool_idle_timeout(POOL_IDLE)
+            .pool_idle_timeout(super::pool::IDLE)
             .user_agent(concat!("toolbus/", env!("CARGO_PKG_VERSION")))
             .no_proxy();
         if let Some(proxy) = proxy {

@@ -19,6 +19,7 @@ use toolbus_core::{Error, ErrorKind, Result, termination};
 
 use super::HttpServer;
 use super::connections::{Connection, Connections, PAUSE};
+use super::socket::Socket;
 
 /// How long a connection may wait for a request. Load balancers commonly close theirs at 60 s,
 /// and must be the first to do so.
@@ -202,7 +203,7 @@ async fn connection(
         requests.fetch_add(1, Ordering::Relaxed);
         server.clone().answer(request, Some(place.busy()))
     });
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(Socket(stream)), service));
     // hyper's own timeout covers only HTTP/1.1, only once it has seen the version, and sets a timer for each request.
     let idle = async {
         let mut seen = None;

@@ -10,6 +10,7 @@ mod listen;
 mod named;
 mod reply;
 mod rest;
+mod socket;
 mod stateless;
 #[cfg(feature = "tls")]
 mod tls;
@@ -108,8 +109,8 @@ impl HttpServer {
         }))
     }
 
-    /// Accepts this name in the `Host` header, on any port. `*` accepts every name, which is safe
-    /// only where callers must authenticate. The guard stops DNS rebinding.
+    /// Accepts this name in the `Host` header, on any port. Other names are refused, which prevents DNS rebinding. `*`
+    /// accepts every name, and is safe only if callers must authenticate.
     pub fn allow_host(mut self, host: &str) -> Self {
         Arc::make_mut(&mut self.0).guard.allow_host(host);
         self
@@ -122,9 +123,10 @@ impl HttpServer {
         self
     }
 
-    /// Lets in only the callers that `auth` verifies, and publishes its metadata. In an app of your
-    /// own, also route `/.well-known/oauth-protected-resource/{*path}` here and, if it signs clients in,
-    /// `/.well-known/oauth-authorization-server` and `/oauth/{*path}`.
+    /// Accepts only the callers that `auth` verifies, and publishes its metadata.
+    ///
+    /// If you mount the server in your own app, also route `/.well-known/oauth-protected-resource/{*path}` to it. If
+    /// `auth` signs clients in, route `/.well-known/oauth-authorization-server` and `/oauth/{*path}` to it too.
     pub fn auth(mut self, auth: Arc<dyn Authenticator>) -> Self {
         let inner = Arc::make_mut(&mut self.0);
         inner.guard.allow_host(auth.host());
@@ -140,16 +142,16 @@ impl HttpServer {
         self
     }
 
-    /// Answers `GET path` with 200 while `is_well` holds, and otherwise with 503. The guards do
-    /// not apply, since a load balancer's probe may use any name.
+    /// Answers `GET path` with 200 while `is_well` returns true, and otherwise with 503. `Host` and `Origin` are not
+    /// checked here, because a load balancer's probe can use any name.
     pub fn health(mut self, path: &str, is_well: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Arc::make_mut(&mut self.0).health.push((path.into(), Arc::new(is_well)));
         self
     }
 
-    /// Answers `GET /metrics` with what `render` writes in the Prometheus text format. It is given
-    /// the number of open streams. The guards apply, and with [`HttpServer::auth`] the caller needs
-    /// the scope `toolbus:metrics`.
+    /// Answers `GET /metrics` with the Prometheus text that `render` writes. `render` is given the number of open
+    /// streams. `Host` and `Origin` are checked. With [`HttpServer::auth`], the caller needs the scope
+    /// `toolbus:metrics`.
     pub fn metrics(mut self, render: impl Fn(usize) -> String + Send + Sync + 'static) -> Self {
         Arc::make_mut(&mut self.0).metrics = Some(Arc::new(render));
         self
