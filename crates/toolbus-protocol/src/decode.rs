@@ -71,7 +71,7 @@ impl Packet {
             let why = format!("a batch holds 1 to {} messages, not {count}", Self::MAX_BATCH);
             return Err(Malformed::unread(b"", b"", why));
         }
-        let elements = Json(text.slice_ref(text.trim())).to_array().map_err(|error| not_json(&error))?;
+        let elements = Json::new(text.slice_ref(text.trim())).to_array().map_err(|error| not_json(&error))?;
         Ok(Self::Batch(elements.iter().map(|element| parse_message(&element.0, max_depth)).collect()))
     }
 }
@@ -128,7 +128,7 @@ fn parse_message(text: &ByteString, max_depth: usize) -> Result<Message, Malform
 
     // The pass above stops at the first fault. Look again for what a reply needs.
     let whole = serde_json::from_str::<&RawValue>(text).map_err(|error| not_json(&error))?;
-    let members = Json(text.slice_ref(whole.get())).to_object().unwrap_or_default();
+    let members = Json::new(text.slice_ref(whole.get())).to_object().unwrap_or_default();
     let has = |key| members.get(key).is_some();
     Err(Malformed {
         id: members.get("id").and_then(RequestId::from_json),

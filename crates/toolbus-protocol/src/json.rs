@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::long_string::LongString;
 use crate::reader::{Fault, Reader};
 use crate::text::{content_of, write_string};
 use crate::{Node, Object};
@@ -30,8 +31,8 @@ const DECODED_DEPTH: usize = 128;
 /// assert_eq!(json.to_object()?.get("id").unwrap().text(), "12345678901234567890123");
 /// # Ok::<(), serde_json::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Json(pub(crate) ByteString);
+#[derive(Clone)]
+pub struct Json(pub(crate) ByteString, pub(crate) LongString);
 
 impl Json {
     /// `{}`
@@ -42,12 +43,49 @@ impl Json {
     pub const TRUE: Self = Self::literal("true");
 
     pub(crate) const fn literal(text: &'static str) -> Self {
-        Self(ByteString::from_static(text))
+        Self(ByteString::from_static(text), LongString::NONE)
+    }
+
+    /// The text must be one valid value.
+    pub(crate) fn new(text: impl Into<ByteString>) -> Self {
+        Self(text.into(), LongString::NONE)
+    }
+
+    pub(crate) fn write(&self, out: &mut String) {
+        out.push_str(&self.0);
+    }
+
+    /// It may come from a peer that indents. In valid JSON a line break can only be white space between tokens.
+    pub(crate) fn write_on_one_line(&self, out: &mut String) {
+        let has_break = |part: &&str| memchr::memchr2(b'\n', b'\r', part.as_bytes()).is_some();
+        if !self.0.starts_with(['{', '[']) || !self.outside_long_string().iter().any(has_break) {
+            return self.write(out);
+        }
+        let mut start = 0;
+        for end in memchr::memchr2_iter(b'\n', b'\r', self.0.as_bytes()) {
+            out.extend([&self.0[start..end], " "]);
+            start = end + 1;
+        }
+        out.push_str(&self.0[start..]);
+    }
+
+    pub(crate) fn reader(&self, max_depth: usize) -> Reader<'_> {
+        Reader::new(&self.0, max_depth).knowing(self.1)
+    }
+
+    /// The text before and after the content of its longest string, if that is long and is known to have no escapes.
+    /// Otherwise the first is the whole text. A search for JSON's own marks or words need look nowhere else.
+    #[doc(hidden)]
+    pub fn outside_long_string(&self) -> [&str; 2] {
+        match self.1.start_in(&self.0).filter(|_| !self.1.has_escapes()) {
+            Some(start) => [&self.0[..start], &self.0[start + self.1.len()..]],
+            None => [&self.0, ""],
+        }
     }
 
     /// Serializes a value.
     pub fn encode<T: Serialize + ?Sized>(value: &T) -> serde_json::Result<Self> {
-        serde_json::to_string(value).map(|text| Self(text.into()))
+        serde_json::to_string(value).map(Self::new)
     }
 
     /// Deserializes this value.
@@ -62,7 +100,7 @@ impl Json {
 
     /// The content, if this is a string.
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
-        content_of(&self.0)
+        content_of(&self.0, self.1)
     }
 
     /// Whether this is an object.
@@ -77,7 +115,7 @@ impl Json {
 
     /// Whether arrays and objects nest more than `limit` deep.
     pub fn nests_deeper(&self, limit: usize) -> bool {
-        matches!(Reader::new(&self.0, limit).value(), Err(Fault::Depth))
+        matches!(self.reader(limit).value(), Err(Fault::Depth))
     }
 
     /// Whether a number in it has more digits than a `serde_json::Value` keeps.
@@ -110,7 +148,7 @@ impl Json {
     /// # Ok::<(), serde_json::Error>(())
     /// ```
     pub fn has_more_values(&self, limit: usize) -> bool {
-        self.0.len() > limit && Reader::new(&self.0, usize::MAX).count_values(limit) > limit
+        self.0.len() > limit && self.reader(usize::MAX).count_values(limit) > limit
     }
 
     /// Fails on a repeated key at any depth, which two readers could take differently.
@@ -122,7 +160,7 @@ impl Json {
 
     /// A key, at any depth, that has the same `hash` as an earlier one of its object.
     pub fn find_repeated_key(&self, mut hash: impl FnMut(&str) -> u64) -> serde_json::Result<Option<String>> {
-        match Reader::new(&self.0, DECODED_DEPTH).unique(&mut Vec::with_capacity(8), &mut hash) {
+        match self.reader(DECODED_DEPTH).unique(&mut Vec::with_capacity(8), &mut hash) {
             Ok(()) => Ok(None),
             Err(Fault::Repeated(key)) => Ok(Some(key.into())),
             Err(fault) => Err(Error::custom(fault)),
@@ -135,19 +173,33 @@ impl Json {
     ///
     /// If the node is of another value.
     pub fn part(&self, node: Node<'_>) -> Self {
-        Self(self.0.slice_ref(node.text()))
+        Self(self.0.slice_ref(node.text()), self.1)
     }
 
     /// Splits an object into its members. Fails on any other value, on a repeated key, and past [`Object::MAX_MEMBERS`].
     pub fn to_object(&self) -> serde_json::Result<Object> {
-        Object::read(&self.0, &mut Reader::new(&self.0, usize::MAX), None).map_err(Error::custom)
+        Object::read(&self.0, &mut self.reader(usize::MAX), None).map_err(Error::custom)
     }
 
     /// Splits an array into its elements.
     pub fn to_array(&self) -> serde_json::Result<Vec<Json>> {
         let mut elements = Vec::new();
-        let keep = |reader: &mut Reader<'_>| reader.value().map(|one| elements.push(Self(self.0.slice_ref(one))));
-        Reader::new(&self.0, usize::MAX).elements(keep).map(|()| elements).map_err(Error::custom)
+        let keep = |reader: &mut Reader<'_>| reader.json(&self.0).map(|one| elements.push(one));
+        self.reader(usize::MAX).elements(keep).map(|()| elements).map_err(Error::custom)
+    }
+}
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Json {}
+
+impl Hash for Json {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
     }
 }
 
@@ -161,7 +213,7 @@ impl FromStr for Json {
 
 impl From<Value> for Json {
     fn from(value: Value) -> Self {
-        Self(value.to_string().into())
+        Self::new(value.to_string())
     }
 }
 
@@ -170,7 +222,7 @@ impl From<&str> for Json {
     fn from(content: &str) -> Self {
         let mut text = String::with_capacity(content.len() + 2);
         write_string(&mut text, content);
-        Self(text.into())
+        Self::new(text)
     }
 }
 
@@ -185,7 +237,7 @@ impl FromIterator<Json> for Json {
             text.push_str(&element.0);
         }
         text.push(']');
-        Self(text.into())
+        Self::new(text)
     }
 }
 
@@ -198,7 +250,7 @@ impl Serialize for Json {
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
-        Ok(Self(text.into()))
+        Ok(Self::new(text))
     }
 }
 

@@ -8,6 +8,7 @@ mod debug;
 mod decode;
 mod json;
 pub mod legacy;
+mod long_string;
 mod message;
 pub mod meta;
 mod method;

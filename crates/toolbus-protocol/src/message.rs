@@ -56,7 +56,7 @@ impl From<&RequestId> for Json {
     fn from(id: &RequestId) -> Self {
         let mut text = String::new();
         id.write(&mut text);
-        Self(text.into())
+        Self::new(text)
     }
 }
 
@@ -114,25 +114,18 @@ impl Message {
                 out.push_str(",\"method\":");
                 write_string(&mut out, method.as_str());
                 out.push_str(",\"params\":");
-                params.write(&mut out);
+                params.write(&mut out, Json::write_on_one_line);
             }
             Self::Response { outcome: Ok(result), .. } => {
                 out.push_str(",\"result\":");
-                result.write(&mut out);
+                result.write(&mut out, Json::write_on_one_line);
             }
             Self::Response { outcome: Err(error), .. } => {
                 out.push_str(",\"error\":");
-                out.push_str(Json::from(error).text());
+                Json::from(error).write_on_one_line(&mut out);
             }
         }
         out.push('}');
-
-        // Raw members may come from a peer that indents. In valid JSON a line break can only be
-        // white space between tokens.
-        let mut out = out.into_bytes();
-        if let Some(first) = memchr::memchr2(b'\n', b'\r', &out) {
-            out[first..].iter_mut().filter(|b| matches!(b, b'\n' | b'\r')).for_each(|b| *b = b' ');
-        }
         out.into()
     }
 

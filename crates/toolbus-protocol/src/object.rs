@@ -99,7 +99,7 @@ impl Object {
             Some(Some(_)) => Err(Fault::repeated(META)),
             Some(place) if reader.peek() == Some(b'n') => reader.value().map(|_| **place = Some(Self::new())),
             Some(place) => Self::read(source, reader, None).map(|inner| **place = Some(inner)),
-            None => reader.value().map(|value| members.push((Key::within(source, key), Json(source.slice_ref(value))))),
+            None => reader.json(source).map(|value| members.push((Key::within(source, key), value))),
         })?;
         refuse_repeats(&members, |(key, _)| key).map(|()| Self(members))
     }
@@ -167,7 +167,8 @@ impl Object {
         self.0.iter().map(|(key, value)| key.len() + value.0.len() + 4).sum::<usize>() + 2
     }
 
-    pub(crate) fn write_members(&self, out: &mut String) {
+    /// `put` appends the text of a value.
+    pub(crate) fn write_members(&self, out: &mut String, put: fn(&Json, &mut String)) {
         for (index, (key, value)) in self.0.iter().enumerate() {
             if index > 0 {
                 out.push(',');
@@ -181,13 +182,13 @@ impl Object {
                 Key::Other(key) => write_string(out, key),
             }
             out.push(':');
-            out.push_str(&value.0);
+            put(value, out);
         }
     }
 
-    pub(crate) fn write(&self, out: &mut String) {
+    pub(crate) fn write(&self, out: &mut String, put: fn(&Json, &mut String)) {
         out.push('{');
-        self.write_members(out);
+        self.write_members(out, put);
         out.push('}');
     }
 }
@@ -195,8 +196,8 @@ impl Object {
 impl From<Object> for Json {
     fn from(object: Object) -> Self {
         let mut text = String::with_capacity(object.size_hint());
-        object.write(&mut text);
-        Self(text.into())
+        object.write(&mut text, Json::write);
+        Self::new(text)
     }
 }
 

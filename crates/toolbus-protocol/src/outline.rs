@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use crate::Json;
+use crate::long_string::LongString;
 use crate::reader::{Read, Reader};
 use crate::text::{content_of, replace_lone_surrogates};
 
@@ -28,6 +29,7 @@ pub struct Outline<'a> {
     text: &'a str,
     /// In the order of their addresses.
     spans: Vec<Span>,
+    long: LongString,
 }
 
 crate::opaque_debug!(Outline<'a>);
@@ -51,6 +53,7 @@ struct Span {
 pub struct Node<'a> {
     text: &'a str,
     spans: &'a [Span],
+    long: LongString,
 }
 
 crate::opaque_debug!(Node<'a>);
@@ -66,6 +69,7 @@ crate::opaque_debug!(Node<'a>);
 pub struct Parts<'a> {
     reader: Reader<'a>,
     spans: &'a [Span],
+    long: LongString,
     has_keys: bool,
 }
 
@@ -75,15 +79,15 @@ impl<'a> Outline<'a> {
     /// Takes one pass over the text, or none if it is short.
     pub fn new(json: &'a Json) -> Self {
         let (text, mut spans) = (json.text(), Vec::new());
-        if text.len() >= LARGE && note(&mut Reader::new(text, usize::MAX), &mut spans, MAX_DEPTH).is_err() {
+        if text.len() >= LARGE && note(&mut json.reader(usize::MAX), &mut spans, MAX_DEPTH).is_err() {
             spans.clear();
         }
-        Self { text, spans }
+        Self { text, spans, long: json.1 }
     }
 
     /// The whole value.
     pub fn root(&self) -> Node<'_> {
-        Node { text: self.text, spans: &self.spans }
+        Node { text: self.text, spans: &self.spans, long: self.long }
     }
 }
 
@@ -117,7 +121,7 @@ fn span_at(spans: &[Span], start: &[u8]) -> Option<Span> {
 impl<'a> From<&'a Json> for Node<'a> {
     /// A value without an index. Each step down reads the whole of it.
     fn from(json: &'a Json) -> Self {
-        Self { text: json.text(), spans: &[] }
+        Self { text: json.text(), spans: &[], long: json.1 }
     }
 }
 
@@ -140,12 +144,13 @@ impl<'a> Node<'a> {
     /// The content, if it is a string.
     pub fn as_str(self) -> Option<Cow<'a, str>> {
         let mended = || serde_json::from_slice(&replace_lone_surrogates(self.text.to_owned().into())).ok();
-        content_of(self.text).or_else(|| self.text.starts_with('"').then(mended)?.map(Cow::Owned))
+        content_of(self.text, self.long).or_else(|| self.text.starts_with('"').then(mended)?.map(Cow::Owned))
     }
 
     /// How many bytes a walk reads to pass it.
     pub fn cost(self) -> usize {
-        self.span().map_or(self.text.len(), |_| 1)
+        let jumped = self.long.start_in(self.text).map_or(0, |_| self.long.len());
+        self.span().map_or(self.text.len() - jumped, |_| 1)
     }
 
     fn span(self) -> Option<Span> {
@@ -161,7 +166,8 @@ impl<'a> Node<'a> {
     pub fn parts(self) -> Parts<'a> {
         let inside = if self.is_object() || self.is_array() { &self.text[1..] } else { "" };
         let spans = if self.text.len() < LARGE { &[] } else { self.spans };
-        Parts { reader: Reader::new(inside, usize::MAX), spans, has_keys: self.is_object() }
+        let reader = Reader::new(inside, usize::MAX).knowing(self.long);
+        Parts { reader, spans, long: self.long, has_keys: self.is_object() }
     }
 
     /// Its members. It has none unless it is an object.
@@ -189,7 +195,7 @@ impl<'a> Iterator for Parts<'a> {
         reader.peek().filter(|next| !matches!(next, b'}' | b']'))?;
         let mut key = Cow::Borrowed("");
         if self.has_keys {
-            key = Node { text: reader.value().ok()?, spans: &[] }.as_str()?;
+            key = Node { text: reader.value().ok()?, spans: &[], long: self.long }.as_str()?;
             reader.take(b':');
         }
         let may_be_large = matches!(reader.peek()?, b'{' | b'[' | b'"');
@@ -197,7 +203,7 @@ impl<'a> Iterator for Parts<'a> {
             Some(span) => reader.jump(span.bytes as usize),
             None => reader.value().ok()?,
         };
-        Some((key, Node { text, spans: self.spans }))
+        Some((key, Node { text, spans: self.spans, long: self.long }))
     }
 }
 

@@ -44,7 +44,7 @@ impl Payload {
         content.push_str(START);
         write_string(&mut content, text);
         content.push_str("}]");
-        Object::new().with("content", Json(content.into())).into()
+        Object::new().with("content", Json::new(content)).into()
     }
 
     /// Reads the object that is next in `source`. `null` reads as an empty one.
@@ -64,8 +64,8 @@ impl Payload {
     /// Joins the members again.
     pub fn to_json(&self) -> Json {
         let mut text = String::with_capacity(self.size_hint());
-        self.write(&mut text);
-        Json(text.into())
+        self.write(&mut text, Json::write);
+        Json::new(text)
     }
 
     /// The `resultType` of a result. Revisions that have none mean `complete`.
@@ -100,8 +100,8 @@ impl Payload {
     /// one of them.
     pub fn has_more_values(&self, limit: usize, is_counted: impl Fn(&str) -> bool) -> bool {
         let fields = self.fields.iter().filter(|(key, _)| is_counted(key));
-        let mut values = fields.chain(self.meta.iter().filter(|_| is_counted(META))).map(|(_, value)| value.text());
-        let count = |left: usize, text| left.checked_sub(Reader::new(text, usize::MAX).count_values(left));
+        let mut values = fields.chain(self.meta.iter().filter(|_| is_counted(META))).map(|(_, value)| value);
+        let count = |left: usize, value: &Json| left.checked_sub(value.reader(usize::MAX).count_values(left));
         self.size_hint() > limit && values.try_fold(limit, count).is_none()
     }
 
@@ -110,15 +110,15 @@ impl Payload {
         self.fields.size_hint() + self.meta.size_hint() + META.len() + 4
     }
 
-    pub(crate) fn write(&self, out: &mut String) {
+    pub(crate) fn write(&self, out: &mut String, put: fn(&Json, &mut String)) {
         out.push('{');
-        self.fields.write_members(out);
+        self.fields.write_members(out, put);
         if !self.meta.is_empty() {
             if !self.fields.is_empty() {
                 out.push(',');
             }
             out.push_str("\"_meta\":");
-            self.meta.write(out);
+            self.meta.write(out, put);
         }
         out.push('}');
     }
@@ -135,6 +135,6 @@ impl TryFrom<&Json> for Payload {
     type Error = serde_json::Error;
 
     fn try_from(json: &Json) -> serde_json::Result<Self> {
-        Self::read(&json.0, &mut Reader::new(&json.0, usize::MAX)).map_err(serde::de::Error::custom)
+        Self::read(&json.0, &mut json.reader(usize::MAX)).map_err(serde::de::Error::custom)
     }
 }

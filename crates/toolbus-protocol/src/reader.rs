@@ -5,6 +5,10 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use bytestring::ByteString;
+
+use crate::Json;
+use crate::long_string::LongString;
 use crate::text::plain_len;
 
 pub(crate) enum Fault {
@@ -58,11 +62,17 @@ pub(crate) struct Reader<'a> {
     at: usize,
     /// How many more arrays and objects may open.
     room: usize,
+    /// The longest that it was told of, or has met since it last gave out a [`Json`] with one.
+    long: LongString,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(text: &'a str, max_depth: usize) -> Self {
-        Self { text, at: 0, room: max_depth }
+        Self { text, at: 0, room: max_depth, long: LongString::NONE }
+    }
+
+    pub fn knowing(self, long: LongString) -> Self {
+        Self { long, ..self }
     }
 
     pub fn rest(&self) -> &'a [u8] {
@@ -115,16 +125,21 @@ impl<'a> Reader<'a> {
     /// Passes a string whose opening quote was taken, and says whether it has escapes.
     #[inline(always)]
     fn skip_string(&mut self) -> Read<bool> {
+        let start = self.at;
+        if self.long.start_in(self.text) == Some(start) {
+            self.at += self.long.len() + 1;
+            return Ok(self.long.has_escapes());
+        }
         self.at += plain_len(self.rest());
         let has_escapes = self.text.as_bytes().get(self.at) != Some(&b'"');
         if has_escapes {
             self.skip_escapes()?;
         }
+        self.long.offer(self.text, start..self.at, has_escapes);
         self.at += 1;
         Ok(has_escapes)
     }
 
-    /// Goes on to the closing quote.
     fn skip_escapes(&mut self) -> Read<()> {
         loop {
             self.at += match self.rest() {
@@ -183,6 +198,13 @@ impl<'a> Reader<'a> {
     }
 
     /// It does not recurse, so that any depth is safe.
+    /// [`Reader::value`], as a slice of the `source` that it reads.
+    pub fn json(&mut self, source: &ByteString) -> Read<Json> {
+        let value = self.value()?;
+        let long = if self.long.start_in(value).is_some() { std::mem::take(&mut self.long) } else { LongString::NONE };
+        Ok(Json(source.slice_ref(value), long))
+    }
+
     #[inline(never)]
     fn skip_value(&mut self) -> Read<()> {
         // A bit for each open container, set for an object. Each 64 further out are a word of `outer`.

@@ -6,6 +6,8 @@ use std::fmt::Write;
 use bytes::Bytes;
 use wide::u8x16;
 
+use crate::long_string::LongString;
+
 /// Marks each quote, backslash and control character.
 #[inline(always)]
 fn marks(chunk: &[u8; 16]) -> u8x16 {
@@ -45,13 +47,11 @@ fn long_plain_len(bytes: &[u8]) -> usize {
 
 /// The content of a JSON value, if it is a string.
 #[inline]
-pub(crate) fn content_of(json: &str) -> Option<Cow<'_, str>> {
+pub(crate) fn content_of(json: &str, long: LongString) -> Option<Cow<'_, str>> {
     let inner = json.strip_prefix('"')?.strip_suffix('"')?;
-    if plain_len(inner.as_bytes()) < inner.len() {
-        serde_json::from_str::<String>(json).ok().map(Cow::Owned)
-    } else {
-        Some(Cow::Borrowed(inner))
-    }
+    let is_known = long.start_in(inner) == Some(0);
+    let has_escapes = if is_known { long.has_escapes() } else { plain_len(inner.as_bytes()) < inner.len() };
+    if has_escapes { serde_json::from_str::<String>(json).ok().map(Cow::Owned) } else { Some(Cow::Borrowed(inner)) }
 }
 
 pub(crate) fn write_string(out: &mut String, mut content: &str) {
