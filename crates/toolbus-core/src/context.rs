@@ -1,5 +1,6 @@
 //! What a request carries besides its params.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use http::HeaderMap;
@@ -12,7 +13,7 @@ use crate::{Limits, Principal, Session, Sink, Snapshot};
 
 /// Who makes a request, what they can be asked, and where its notifications go.
 ///
-/// The default is an anonymous caller who can be asked nothing and hears nothing.
+/// The default is an anonymous caller who cannot be asked questions and gets no notifications.
 ///
 /// ```
 /// # use toolbus_core::Context;
@@ -22,9 +23,33 @@ use crate::{Limits, Principal, Session, Sink, Snapshot};
 /// }
 /// ```
 #[derive(Clone, Default)]
-pub struct Context(pub(crate) Box<Carried>);
+pub struct Context(pub(crate) CopyOnWrite);
 
-/// It is boxed because each future on a call's way has room for the request, some of them twice.
+/// A request is cloned for each attempt, and few attempts change their context.
+#[derive(Clone, Default)]
+pub(crate) struct CopyOnWrite(Arc<Carried>);
+
+impl Deref for CopyOnWrite {
+    type Target = Carried;
+
+    #[inline]
+    fn deref(&self) -> &Carried {
+        &self.0
+    }
+}
+
+impl DerefMut for CopyOnWrite {
+    fn deref_mut(&mut self) -> &mut Carried {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+impl From<Carried> for Context {
+    fn from(carried: Carried) -> Self {
+        Self(CopyOnWrite(Arc::new(carried)))
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Carried {
     pub(crate) sink: Sink,
@@ -67,7 +92,7 @@ pub(crate) struct Arrival {
 /// The context for a request of one's own, which carries this trace, budget and baggage.
 impl From<Snapshot> for Context {
     fn from(snapshot: Snapshot) -> Self {
-        Self(Box::new(Carried { snapshot, ..Carried::default() }))
+        Carried { snapshot, ..Carried::default() }.into()
     }
 }
 
@@ -82,9 +107,18 @@ impl Context {
         &self.0.snapshot
     }
 
-    /// The same, for a filter to change before it sends the request on.
+    /// The snapshot, for a filter to change before it passes the request on.
     pub fn snapshot_mut(&mut self) -> &mut Snapshot {
         &mut self.0.snapshot
+    }
+
+    /// Leaves out what goes no further than an intermediary: the name of its endpoint, and all but this baggage.
+    #[doc(hidden)]
+    pub fn narrow(&mut self, keep: impl Fn(&str) -> bool) {
+        if self.snapshot().endpoint().is_some() || self.snapshot().has_baggage() {
+            self.snapshot_mut().set_endpoint(None);
+            self.snapshot_mut().retain_baggage(keep);
+        }
     }
 
     /// The caller's session. Only revisions before 2026-07-28 have them.
@@ -131,7 +165,7 @@ impl Context {
         matches!(self.0.role, Role::Demanding)
     }
 
-    /// The id of the task that this request is the work of.
+    /// The id of the task, if this request runs as one.
     pub fn task_id(&self) -> Option<&str> {
         self.run().map(|run| run.id.as_str())
     }
@@ -209,7 +243,7 @@ impl Context {
     /// The same caller with a new sink, for a request that is made on their behalf.
     #[must_use]
     pub fn fork(&self) -> Self {
-        Self(Box::new(Carried { sink: Sink::default(), mirrored: false, unfiltered: None, ..Carried::clone(&self.0) }))
+        Carried { sink: Sink::default(), mirrored: false, unfiltered: None, ..Carried::clone(&self.0) }.into()
     }
 
     /// Sends a log message, if the client asked for this level.

@@ -98,8 +98,8 @@ impl Error {
             .with_data(json!({ "uri": uri }))
     }
 
-    /// The caller's token lacks one of these scopes. Over HTTP, it becomes the challenge to step up,
-    /// and the client sends the request again.
+    /// The caller's token lacks one of these scopes. Over HTTP, the client is told to get a token with them, and then
+    /// sends the request again.
     pub fn insufficient_scope(needed: &[impl AsRef<str>]) -> Self {
         let scope = Vec::from_iter(needed.iter().map(AsRef::as_ref)).join(" ");
         Self::new(ErrorKind::Unauthorized, format!("this needs a token with the scope {scope:?}"))
@@ -197,7 +197,7 @@ impl Error {
         self
     }
 
-    /// Gives the error another kind. It then counts as this program's own, not a peer's.
+    /// Changes the error's kind. The error then counts as this program's own, and no longer as a peer's.
     #[must_use]
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         let inner = Arc::make_mut(&mut self.0);

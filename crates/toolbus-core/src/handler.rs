@@ -64,7 +64,7 @@ pub struct Request {
     pub context: Context,
     /// The arguments that an HTTP transport repeats in headers when it sends this call.
     pub param_headers: ParamHeaders,
-    /// More headers that Streamable HTTP sends with this request. The transport's own go first.
+    /// Extra headers that Streamable HTTP sends with this request. The transport's own headers take precedence.
     pub headers: Option<Arc<http::HeaderMap>>,
     /// Whether running it twice is harmless, so that it may be sent again after a broken connection.
     pub idempotent: bool,

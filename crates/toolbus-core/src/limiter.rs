@@ -1,9 +1,9 @@
 //! Counting what is in use. Every limit on how many of something there are at once is built on this.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use foldhash::HashMap;
 use parking_lot::RwLock;
 
 /// How many accounts without a permit are remembered.

@@ -9,8 +9,8 @@ use toolbus_protocol::types::Map;
 
 /// A verified caller.
 ///
-/// Sessions, sealed state and upstream processes belong to one principal. Two are the same if their
-/// issuer, subject and tenant are; scopes and claims change from token to token.
+/// A session, a pending question or an upstream process belongs to one principal. Two principals are equal if they have
+/// the same issuer, subject and tenant. Scopes and claims do not count, because they change from token to token.
 ///
 /// ```
 /// # use toolbus_core::Principal;
@@ -43,7 +43,7 @@ impl Principal {
         self
     }
 
-    /// Says who vouches for the id, so that equal ids from two sources stay apart.
+    /// Sets the issuer. Equal ids from two issuers are two different callers.
     #[must_use]
     pub fn issued_by(self, issuer: &str) -> Self {
         self.with(|caller| caller.issuer = Some(issuer.into()))
@@ -73,19 +73,19 @@ impl Principal {
         self.with(|caller| caller.token = Some(token.into()))
     }
 
-    /// Notes which credential proved who the caller is, so that work which waits can check later that it still
-    /// holds. The id is stored with the caller's tasks, so it must be no secret.
+    /// Records which credential the caller used, so that waiting work can check later that it is still valid. The id is
+    /// stored with the caller's tasks, so it must not be a secret.
     #[must_use]
     pub fn with_credential_id(self, id: &str) -> Self {
         self.with(|caller| caller.credential = Some(id.into()))
     }
 
-    /// What [`Principal::with_credential_id`] has noted.
+    /// The id from [`Principal::with_credential_id`].
     pub fn credential_id(&self) -> Option<&str> {
         self.0.credential.as_deref()
     }
 
-    /// Who vouches for the id.
+    /// The issuer of the caller's id.
     pub fn issuer(&self) -> Option<&str> {
         self.0.issuer.as_deref()
     }
@@ -120,8 +120,8 @@ impl Principal {
         self.claim_values(name).any(|own| own == value)
     }
 
-    /// The value of a claim, or each of a list, as text. Unless a claim has this very name, its dots lead into objects, as in
-    /// `realm_access.roles`.
+    /// The value of a claim as text, or each value if it is a list. Dots lead into nested objects, as in
+    /// `realm_access.roles`, unless a claim has exactly that name.
     pub fn claim_values(&self, name: &str) -> impl Iterator<Item = std::borrow::Cow<'_, str>> + use<'_> {
         use serde_json::Value;
         fn find<'a>(members: &'a serde_json::Map<String, Value>, path: &str) -> Option<&'a Value> {

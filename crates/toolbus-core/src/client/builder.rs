@@ -112,7 +112,8 @@ impl ClientBuilder {
         })
     }
 
-    /// Opens a session with a server that speaks both eras. Some servers keep state, or ask questions, only there.
+    /// Uses a legacy session, if the server supports both that and the stateless revision. Some servers keep state or
+    /// ask questions only in a session.
     pub fn prefer_session(self) -> Self {
         Self(Settings { prefers_session: true, ..self.0 })
     }
@@ -123,7 +124,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Sets the bounds that the server is held to.
+    /// Sets the limits on what the server can send.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.0.limits = limits;
         self
@@ -141,7 +142,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Sets how long a list is kept that has no `ttlMs`. The default is 5 min.
+    /// Sets how long to cache a list that has no `ttlMs`. The default is 5 minutes.
     pub fn refresh(mut self, refresh: Duration) -> Self {
         self.0.refresh = refresh;
         self
@@ -193,10 +194,10 @@ impl ClientBuilder {
         self.on_elicit_in_call(|question, _| answer(question))
     }
 
-    /// [`ClientBuilder::on_elicit`], which is also given the call that asks.
+    /// Like [`ClientBuilder::on_elicit`], but the callback also gets the call that asks.
     ///
-    /// A server before 2026-07-28 may ask outside any call. On stdio it may not say which call asks, and you then get
-    /// the likeliest.
+    /// A server older than 2026-07-28 can ask outside any call. On stdio it may not say which call asks, and you then
+    /// get the most likely one.
     pub fn on_elicit_in_call<F>(
         mut self,
         answer: impl FnOnce(ElicitParams, Option<Request>) -> F + Clone + Send + Sync + 'static,
@@ -256,8 +257,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Wraps every request that the [`Client`] sends, in each of its rounds. Of all the filters,
-    /// the first one added is the outermost. The timeout is outside them all, and retries are inside.
+    /// Adds a filter around each round of every request that the [`Client`] sends. The first filter that you add is the
+    /// outermost. The timeout is outside all filters, and retries happen inside them.
     pub fn filter(mut self, filter: impl Filter) -> Self {
         self.0.filters.add(None, None, filter);
         self
@@ -275,7 +276,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Keeps this text out of what is logged or quoted of the server's stray output.
+    /// Hides this text, such as a token, wherever the server's stderr or stray output is logged or quoted.
     pub fn redact(mut self, secret: impl Into<String>) -> Self {
         self.0.secrets.extend(Some(secret.into()).filter(|secret| !secret.is_empty()));
         self

@@ -107,7 +107,8 @@ impl Client {
         if self.server().capabilities.has_skills() { self.list(Method::ListSkills).await } else { Ok(Vec::new()) }
     }
 
-    /// The present entry of the skill whose `SKILL.md` has this URI. It need not be listed.
+    /// The current entry of the skill whose `SKILL.md` has this URI. This also works for a skill that the server does
+    /// not list.
     pub async fn get_skill(&self, uri: &str) -> Result<Skill> {
         let params = Json::from(Object::new().with("uri", uri));
         let GetSkillResult { skill, .. } = self.request(Method::GetSkill.as_str(), params).await?;

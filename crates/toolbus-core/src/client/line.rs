@@ -69,7 +69,7 @@ impl Line {
         if let Err(error) = request.context.0.snapshot.write(&mut request.params.meta, self.inbox.limits()) {
             return Box::pin(std::future::ready(Err(error)));
         }
-        if let Some(span) = request.context.0.span.take() {
+        if let Some(span) = &request.context.0.span {
             span.record("mcp.protocol.version", revision.as_str()).record("jsonrpc.request.id", id.to_string());
         }
         self.wire.request(revision, id, request)

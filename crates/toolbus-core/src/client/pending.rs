@@ -79,8 +79,8 @@ impl<T> Pending<T> {
         self
     }
 
-    /// Allows the request this much time from now, in all and through every hop. Progress does not
-    /// renew it, and an inherited budget that is smaller stays.
+    /// Limits the total time of the request, including the calls that the server makes for it. Progress does not extend
+    /// this limit. If the request has inherited a smaller budget, that one applies.
     pub fn budget(mut self, budget: std::time::Duration) -> Self {
         self.snapshot = self.snapshot.with_budget(budget);
         self

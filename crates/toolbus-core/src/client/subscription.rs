@@ -104,7 +104,7 @@ pub struct Subscription {
 toolbus_protocol::opaque_debug!(Subscription);
 
 impl Subscription {
-    /// The part of the filter that the server agreed to.
+    /// The changes that the server has agreed to report. They can be fewer than you asked for.
     pub fn granted(&self) -> &SubscriptionFilter {
         &self.granted
     }

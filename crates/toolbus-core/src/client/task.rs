@@ -66,13 +66,13 @@ impl TaskHandle {
         Pending::new(&self.client, method, Ok(Payload::from(Object::new().with("taskId", self.id.as_str()))))
     }
 
-    /// Asks how it is doing.
+    /// Gets the task's status.
     pub fn get(&self) -> Pending<Task> {
         self.about(Method::GetTask)
     }
 
-    /// Waits for its result, and gives its questions to the client's callbacks. The server may be away
-    /// for as long as the timeout allows in all. Dropping the future leaves the task running.
+    /// Waits for the result, and passes the task's questions to the client's callbacks. If the server is unreachable,
+    /// it keeps trying until the total timeout. Dropping the future leaves the task running.
     pub fn wait(&self) -> Pending<CallToolResult> {
         self.about(Method::CallTool).resuming(&self.id)
     }

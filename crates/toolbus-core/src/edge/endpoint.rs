@@ -140,12 +140,12 @@ impl Endpoint {
         if !matches!(request.method, Method::Other(_)) {
             request.params.fields.retain(|_, value| !value.is_null());
         }
-        let context = &mut request.context;
-        context.0.budgets = Some(self.0.budgets.clone());
-        context.0.sink.charge_to(context.reservation());
-        context.0.arrival = Some(Arrival { revision, id: id.clone(), at: tokio::time::Instant::now() });
-        context.0.snapshot.read(&mut request.params.meta, context.0.headers.as_deref(), self.limits())?;
-        context.0.snapshot.claimed_tenant.take_if(|_| !self.0.trusts_tenant);
+        let context = &mut *request.context.0;
+        context.budgets = Some(self.0.budgets.clone());
+        context.sink.charge_to(Some(self.byte_budget().reservation(context.snapshot.principal())));
+        context.arrival = Some(Arrival { revision, id: id.clone(), at: tokio::time::Instant::now() });
+        context.snapshot.read(&mut request.params.meta, context.headers.as_deref(), self.limits())?;
+        context.snapshot.claimed_tenant.take_if(|_| !self.0.trusts_tenant);
         Ok(())
     }
 

@@ -59,16 +59,16 @@ impl Endpoint {
             let message = format!("`params._meta` needs \"{key}\", {what}");
             Error::new(ErrorKind::InvalidParams, message)
         };
-        let (fields, context) = (&mut request.params.meta, &mut request.context);
+        let (fields, context) = (&mut request.params.meta, &mut *request.context.0);
         let version = fields.remove(meta::PROTOCOL_VERSION);
         let version = version.as_ref().and_then(Json::as_str);
         let version =
             version.ok_or_else(|| invalid(meta::PROTOCOL_VERSION, "a string, or else start with `initialize`"))?;
         let revision = self.admit(&version)?;
         let capabilities = fields.remove(meta::CLIENT_CAPABILITIES).filter(Json::is_object);
-        context.0.capabilities = Some(capabilities.ok_or_else(|| invalid(meta::CLIENT_CAPABILITIES, "an object"))?);
-        context.0.client_info = fields.remove(meta::CLIENT_INFO);
-        context.0.log_level = match fields.remove(meta::LOG_LEVEL).map(|level| level.decode()) {
+        context.capabilities = Some(capabilities.ok_or_else(|| invalid(meta::CLIENT_CAPABILITIES, "an object"))?);
+        context.client_info = fields.remove(meta::CLIENT_INFO);
+        context.log_level = match fields.remove(meta::LOG_LEVEL).map(|level| level.decode()) {
             None => None,
             Some(Ok(LogLevel::Other(_)) | Err(_)) => {
                 return Err(invalid(meta::LOG_LEVEL, "to be a level such as \"info\""));

@@ -9,8 +9,9 @@ use tokio_util::sync::CancellationToken;
 use toolbus_protocol::{Json, Malformed, Message, Method, Packet, Payload, RequestId, Revision, meta};
 
 use super::{Endpoint, Exchange, bounds};
+use crate::context::Carried;
 use crate::legacy::Session;
-use crate::{Context, Error, ErrorKind, Limits, Principal, Request, Result, Sink};
+use crate::{Context, Error, ErrorKind, Limits, Principal, Request, Result, Sink, Snapshot};
 
 /// What a transport knows about where a message came from.
 ///
@@ -44,10 +45,9 @@ impl Origin {
     }
 
     pub(super) fn into_context(self) -> Context {
-        let mut context = Context::default();
-        (context.0.headers, context.0.snapshot.principal) = (self.headers, self.principal);
-        context.0.snapshot.endpoint = self.endpoint;
-        context
+        let (Self { principal, headers, endpoint }, mut snapshot) = (self, Snapshot::default());
+        (snapshot.principal, snapshot.endpoint) = (principal, endpoint);
+        Carried { headers, snapshot, ..Carried::default() }.into()
     }
 }
 

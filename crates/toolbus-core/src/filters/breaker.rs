@@ -35,19 +35,21 @@ impl Breaker {
         Self { threshold: failures, cooldown, failures: AtomicUsize::new(0), next_trial: Mutex::new(Instant::now()) }
     }
 
-    /// Whether it refuses all but a trial now and then.
+    /// Whether it is refusing requests. An open breaker still lets one through after each cooldown.
     pub fn is_open(&self) -> bool {
         (1..=self.failures.load(Ordering::Relaxed)).contains(&self.threshold)
     }
 
-    /// Closes it, since the server is known to be back.
+    /// Closes the breaker. Call it when you know that the server is back.
     pub fn reset(&self) {
         if self.failures.load(Ordering::Relaxed) > 0 {
             self.failures.store(0, Ordering::Relaxed);
         }
     }
 
-    fn admit(&self) -> Result<()> {
+    /// Fails if a request may not be sent now.
+    #[doc(hidden)]
+    pub fn admit(&self) -> Result<()> {
         if !self.is_open() {
             return Ok(());
         }
@@ -61,6 +63,19 @@ impl Breaker {
         *next_trial = now + self.cooldown;
         Ok(())
     }
+
+    /// Counts the outcome of a request that it has let through.
+    #[doc(hidden)]
+    pub fn note(&self, outcome: &Result<Payload>) {
+        match outcome.as_ref().map_err(|error| (error.kind(), error.remote_code())) {
+            Ok(_) | Err((_, Some(_))) => self.reset(),
+            Err((ErrorKind::Unavailable | ErrorKind::Disconnected | ErrorKind::Timeout, _)) => {
+                *self.next_trial.lock() = Instant::now() + self.cooldown;
+                self.failures.fetch_add(1, Ordering::Relaxed);
+            }
+            Err(_) => {}
+        }
+    }
 }
 
 impl Filter for Breaker {
@@ -71,14 +86,7 @@ impl Filter for Breaker {
             }
             self.admit()?;
             let outcome = next.run(request).await;
-            match outcome.as_ref().map_err(|error| (error.kind(), error.remote_code())) {
-                Ok(_) | Err((_, Some(_))) => self.reset(),
-                Err((ErrorKind::Unavailable | ErrorKind::Disconnected | ErrorKind::Timeout, _)) => {
-                    *self.next_trial.lock() = Instant::now() + self.cooldown;
-                    self.failures.fetch_add(1, Ordering::Relaxed);
-                }
-                Err(_) => {}
-            }
+            self.note(&outcome);
             outcome
         })
     }

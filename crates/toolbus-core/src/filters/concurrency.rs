@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 use toolbus_protocol::{Method, Payload};
 
-use crate::{BoxFuture, Error, Filter, Next, Quota, Request, Result};
+use crate::{BoxFuture, Context, Error, Filter, Next, Permit, Quota, Request, Result};
 
 /// With this many requests running, a tenant's further ones take turns to start.
 const BUSY: usize = 64;
@@ -34,7 +34,7 @@ impl Concurrency {
         Self::shared_by_tenants(limit, 100)
     }
 
-    /// Allows this many requests at once, of which at most `percent` are one tenant's.
+    /// Allows this many requests at once. One tenant can use at most `percent` of them.
     pub fn shared_by_tenants(limit: usize, percent: usize) -> Self {
         Self {
             quota: Quota::new("running calls", "max_concurrent", limit, percent),
@@ -45,6 +45,18 @@ impl Concurrency {
     /// How many are running.
     pub fn running(&self) -> usize {
         self.quota.taken()
+    }
+
+    /// Counts a request as running, for as long as the permit is kept.
+    #[doc(hidden)]
+    pub async fn enter(&self, context: &Context) -> Result<Permit> {
+        let tenant = context.snapshot().tenant();
+        let permit =
+            self.quota.take(tenant).map_err(|error| Error::overloaded(&error.to_string(), Duration::from_secs(1)))?;
+        if tenant.is_some() && permit.before >= BUSY {
+            self.wait_for_turn().await;
+        }
+        Ok(permit)
     }
 
     /// Lets the runtime catch up first. A burst then waits here, and not in the runtime's queue ahead of other tenants' calls.
@@ -65,14 +77,7 @@ impl Filter for Concurrency {
             if request.method == Method::Listen {
                 return next.run(request).await;
             }
-            let tenant = request.context.0.snapshot.tenant();
-            let permit = self
-                .quota
-                .take(tenant)
-                .map_err(|error| Error::overloaded(&error.to_string(), Duration::from_secs(1)))?;
-            if tenant.is_some() && permit.before >= BUSY {
-                self.wait_for_turn().await;
-            }
+            let _permit = self.enter(&request.context).await?;
             next.run(request).await
         })
     }

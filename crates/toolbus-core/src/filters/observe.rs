@@ -28,7 +28,7 @@ impl<H: Handler> Handler for Inbound<H> {
         }
         let mut watch = Watch::begin(&mut request, None);
         let (snapshot, span) = (request.context.0.snapshot.clone(), watch.as_ref().map(|watch| watch.span.clone()));
-        let traceparent = snapshot.trace.as_ref().map(|trace| Json::from(trace.traceparent().as_str()));
+        let traceparent = snapshot.trace.as_ref().map(Trace::to_json);
         Box::pin(async move {
             // The handler is called inside the scope, since its first steps may be synchronous.
             let work = snapshot.bound(async {
@@ -61,19 +61,31 @@ impl Outbound {
     pub fn to(server: &str) -> Self {
         Self(server.into())
     }
+
+    /// Sends a request that is no subscription.
+    #[doc(hidden)]
+    pub async fn send(&self, mut request: Request, to: &dyn Handler) -> Result<Payload> {
+        let mut watch = Watch::begin(&mut request, Some(&self.0));
+        let span = watch.as_ref().map(|watch| watch.span.clone()).filter(|span| !span.is_disabled());
+        if span.is_some() || request.context.0.span.is_some() {
+            request.context.0.span = span;
+        }
+        let outcome = match request.context.0.snapshot.deadline {
+            None => to.call(request).await,
+            deadline => Box::pin(until(deadline, async { to.call(request).await })).await,
+        };
+        watch.iter_mut().for_each(|watch| watch.end(&outcome));
+        outcome
+    }
 }
 
 impl Filter for Outbound {
-    fn call(&self, mut request: Request, next: Next) -> BoxFuture<'_, Result<Payload>> {
+    fn call(&self, request: Request, next: Next) -> BoxFuture<'_, Result<Payload>> {
         Box::pin(async move {
             if request.method == Method::Listen {
                 return next.run(request).await;
             }
-            let mut watch = Watch::begin(&mut request, Some(&self.0));
-            request.context.0.span = watch.as_ref().map(|watch| watch.span.clone()).filter(|span| !span.is_disabled());
-            let outcome = until(request.context.0.snapshot.deadline, next.run(request)).await;
-            watch.iter_mut().for_each(|watch| watch.end(&outcome));
-            outcome
+            self.send(request, &*next.into_handler()).await
         })
     }
 }
@@ -133,7 +145,9 @@ impl<'a> Watch<'a> {
         if tracing::span_enabled!(target: TARGET, Level::INFO) || tracing::event_enabled!(target: TARGET, Level::INFO) {
             return Some(Box::new(Self::new(request, server)));
         }
-        request.context.0.snapshot.trace.get_or_insert_with(Trace::start);
+        if request.context.0.snapshot.trace.is_none() {
+            request.context.0.snapshot.trace = Some(Trace::start());
+        }
         None
     }
 

@@ -33,12 +33,13 @@ impl Default for Timeout {
 }
 
 impl Timeout {
-    /// Allows `idle` between signs of progress. The time in all is 10 min, or `idle` if that is more.
+    /// Cancels a call after `idle` without progress. The total time is limited to 10 minutes, or to `idle` if that is
+    /// longer.
     pub fn new(idle: Duration) -> Self {
         Self { idle, max: idle.max(Duration::from_secs(600)) }
     }
 
-    /// Sets the time in all, which progress does not renew.
+    /// Sets the limit on the total time. Progress does not extend it.
     #[must_use]
     pub fn max(self, max: Duration) -> Self {
         Self { max, ..self }
@@ -95,7 +96,7 @@ impl Filter for Timeout {
                 return next.run(request).await;
             }
             let sink = request.context.0.sink.clone();
-            self.run(&sink, next.run(request)).await
+            self.run(&sink, next.into_handler().call(request)).await
         })
     }
 }

@@ -13,7 +13,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
-use toolbus_protocol::Payload;
+use toolbus_protocol::{Json, Payload};
 use tracing::Instrument;
 use tracing::instrument::WithSubscriber;
 
@@ -46,8 +46,13 @@ pub fn is_heavy(json: &[u8]) -> bool {
     json.len() > 2 * HEAVY_MARKS && (json.len() > HEAVY_BYTES || has_many_marks())
 }
 
+/// [`is_heavy`] for a value that has been parsed. Little is done with a long string that has no escapes.
+pub fn is_heavy_value(value: &Json) -> bool {
+    value.text().len() > HEAVY_BYTES || value.outside_long_string().iter().any(|part| is_heavy(part.as_bytes()))
+}
+
 pub(crate) fn is_heavy_payload(payload: &Payload) -> bool {
-    payload.fields.iter().any(|(_, value)| is_heavy(value.text().as_bytes()))
+    payload.fields.iter().any(|(_, value)| is_heavy_value(value))
 }
 
 pub(super) fn is_serving() -> bool {

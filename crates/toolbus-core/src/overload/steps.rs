@@ -16,6 +16,8 @@
 
 use std::cell::Cell;
 
+use toolbus_protocol::Json;
+
 use super::aside;
 use crate::Principal;
 
@@ -55,8 +57,8 @@ pub fn may_stay(steps: usize) -> bool {
 }
 
 /// [`may_stay`] for one pass over this JSON.
-pub fn may_read(json: &str) -> bool {
-    may_stay(if IS_TRIAL.get() && aside::is_heavy(json.as_bytes()) { TRIAL } else { 0 })
+pub fn may_read(json: &Json) -> bool {
+    may_stay(if IS_TRIAL.get() && aside::is_heavy_value(json) { TRIAL } else { 0 })
 }
 
 /// Runs `work` with a budget of `steps`, and returns `None` if it runs out.

@@ -20,10 +20,11 @@ tokio::task_local! {
 
 /// The trace, caller, time budget and baggage of a call.
 ///
-/// A request that a handler makes through a [`Client`](crate::client::Client) inherits them by
-/// itself. A spawned task or a queue's consumer does not, so hand it a snapshot. One serializes
-/// with serde; it names the caller, so read it only from where you wrote it. The caller's scopes,
-/// claims and token are left out.
+/// When a handler calls another server through a [`Client`](crate::client::Client), that request inherits them. A
+/// spawned task or the consumer of a queue does not, so give it a snapshot.
+///
+/// You can serialize a snapshot with serde, which leaves out the caller's scopes, claims and token. It still names the
+/// caller, so deserialize it only from a place that you trust.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -53,7 +54,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// That of the handler or the [`Snapshot::scope`] that this code runs in, or else an empty one.
+    /// The snapshot of the handler or the [`Snapshot::scope`] that this code runs in. Anywhere else it is empty.
     pub fn current() -> Self {
         CURRENT.try_with(Self::clone).unwrap_or_default()
     }
@@ -77,13 +78,13 @@ impl Snapshot {
         self.principal.as_ref()
     }
 
-    /// The verified caller's tenant or, on a server with
-    /// [`trust_tenant`](crate::server::Server::trust_tenant), the one that the request names.
+    /// The verified caller's tenant. On a server with [`trust_tenant`](crate::server::Server::trust_tenant), it is the
+    /// tenant that the request names.
     pub fn tenant(&self) -> Option<&str> {
         self.principal.as_ref().and_then(Principal::tenant).or(self.claimed_tenant.as_deref())
     }
 
-    /// NAME, if the request came in at `/mcp/NAME` of a server that has named endpoints. It is not sent on.
+    /// The name of the endpoint, if the request came in at `/mcp/NAME`. It is not sent on to other servers.
     pub fn endpoint(&self) -> Option<&Arc<str>> {
         self.endpoint.as_ref()
     }
@@ -131,9 +132,11 @@ impl Snapshot {
         Ok(Self { baggage, ..self })
     }
 
-    /// Keeps the members of the baggage whose key passes.
-    #[doc(hidden)]
-    pub fn retain_baggage(&mut self, keep: impl Fn(&str) -> bool) {
+    pub(crate) fn has_baggage(&self) -> bool {
+        self.baggage.text().is_some()
+    }
+
+    pub(crate) fn retain_baggage(&mut self, keep: impl Fn(&str) -> bool) {
         self.baggage.retain(keep);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use toolbus_protocol::Json;
+
 /// `tracestate` beyond this length may be dropped, says the standard.
 const MAX_STATE: usize = 512;
 
@@ -42,6 +44,14 @@ impl Trace {
     }
 
     pub fn traceparent(&self) -> String {
+        self.with_traceparent(str::to_owned)
+    }
+
+    pub fn to_json(&self) -> Json {
+        self.with_traceparent(|text| text.into())
+    }
+
+    fn with_traceparent<T>(&self, read: impl FnOnce(&str) -> T) -> T {
         let mut text = *b"00-................................-................-00";
         let fields = [(3, &self.id.to_be_bytes()[..]), (36, &self.span.to_be_bytes()), (53, &[self.is_sampled.into()])];
         for (start, bytes) in fields {
@@ -49,7 +59,7 @@ impl Trace {
                 *pair = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
             }
         }
-        str::from_utf8(&text).unwrap_or_default().to_owned()
+        read(str::from_utf8(&text).unwrap_or_default())
     }
 }
 

@@ -55,7 +55,7 @@ impl Snapshot {
     /// Writes the keys, with the budget as it is now. What the caller has set by hand stays.
     pub(crate) fn write(&self, fields: &mut Object, limits: &Limits) -> Result<()> {
         if let Some(trace) = self.trace.as_ref().filter(|_| fields.get(meta::TRACEPARENT).is_none()) {
-            fields.set(meta::TRACEPARENT, trace.traceparent().as_str());
+            fields.set(meta::TRACEPARENT, trace.to_json());
             trace.state.iter().for_each(|state| fields.set(meta::TRACESTATE, &**state));
         }
         if let Some(text) = self.baggage.text().filter(|_| fields.get(meta::BAGGAGE).is_none()) {

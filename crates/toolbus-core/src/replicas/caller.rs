@@ -106,15 +106,7 @@ impl Portable {
         let Self { caller, mut snapshot, capabilities, client_info, log_level, session } = self;
         snapshot.principal = caller.principal();
         let headers = Some(caller.headers()).filter(|all| !all.is_empty()).map(Arc::new);
-        Context(Box::new(Carried {
-            snapshot,
-            capabilities,
-            client_info,
-            log_level,
-            session,
-            headers,
-            ..Carried::default()
-        }))
+        Carried { snapshot, capabilities, client_info, log_level, session, headers, ..Carried::default() }.into()
     }
 }
 

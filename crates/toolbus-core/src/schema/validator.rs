@@ -94,7 +94,7 @@ impl Validator {
 
     /// Checks a value as it is. The error lists its faults, one to a line.
     pub fn check(&self, value: &Json) -> Result<(), String> {
-        may_read(value.text()).then_some(()).ok_or_else(too_costly)?;
+        may_read(value).then_some(()).ok_or_else(too_costly)?;
         if value.text().len() > MAX_DEPTH && value.nests_deeper(MAX_DEPTH) {
             return Err(whole(&format!("nests deeper than {MAX_DEPTH} levels")));
         }
@@ -107,7 +107,7 @@ impl Validator {
         let mut corrected = None;
         for round in 0.. {
             let value = corrected.as_ref().unwrap_or(given);
-            may_read(value.text()).then_some(()).ok_or_else(too_costly)?;
+            may_read(value).then_some(()).ok_or_else(too_costly)?;
             value.check_keys().map_err(|error| format!("- {error}"))?;
             names.check(value)?;
             let next = self.faults(value, if round == 0 { FAULTS.0 } else { FAULTS.1 }, |faults, is_all| {

@@ -23,8 +23,8 @@ use crate::{Context, Filter, Limits, Request, Result, Sealer, Tasks};
 
 /// An MCP server. One server answers clients of every revision.
 ///
-/// No setter fails. Faults, such as a name that is taken or missing state, are reported when the
-/// server is built or served.
+/// The setters never fail. A mistake, such as a duplicate name or missing state, is reported when you build or serve
+/// the server.
 ///
 /// ```no_run
 /// # use toolbus_core::server::{Server, ToolDef};
@@ -91,7 +91,7 @@ impl Server {
         self
     }
 
-    /// Sets the name for people.
+    /// Sets the display name.
     pub fn title(self, title: &str) -> Self {
         self.with(|server| server.info.title = Some(title.into()))
     }
@@ -144,8 +144,8 @@ impl Server {
         self.items(Items::new().method(name, answer))
     }
 
-    /// Adds a set of items: a value whose `impl` block has `#[items]`, the `items()` of a module
-    /// that has it, or [`Items`].
+    /// Adds several items at once. Pass a value whose `impl` block has `#[items]`, the `items()` of a module with that
+    /// attribute, or [`Items`].
     pub fn items(self, items: impl Into<Items>) -> Self {
         self.with(|server| server.items.extend(items.into()))
     }
@@ -180,8 +180,8 @@ impl Server {
         self.with(|server| drop(server.factories.insert(TypeId::of::<T>(), factory)))
     }
 
-    /// Wraps every request. Of all the filters, the first one added is the outermost. Validation
-    /// comes after the last, just before the function.
+    /// Adds a filter around every request. The first filter that you add is the outermost. Arguments are validated
+    /// after the last filter, just before the function runs.
     pub fn filter(self, filter: impl Filter) -> Self {
         self.with(|server| server.filters.add(None, None, filter))
     }
@@ -196,7 +196,7 @@ impl Server {
         self.with(|server| server.filters.add(Some(Method::CallTool), Some(name), filter))
     }
 
-    /// Is told each time that the body of a function starts. One that uses [`Ask`](super::Ask) starts in each round.
+    /// Calls this each time that a function starts. A function that uses [`Ask`](super::Ask) starts once in each round.
     pub fn on_run(self, observe: impl Fn(&Request) + Send + Sync + 'static) -> Self {
         self.with(|server| server.on_run.push(Box::new(observe)))
     }
@@ -206,25 +206,28 @@ impl Server {
         self.with(|server| server.versions = versions.into())
     }
 
-    /// Sets the bounds that clients are held to.
+    /// Sets the limits on what clients can send and hold open.
     pub fn limits(self, limits: Limits) -> Self {
         self.with(|server| server.limits = limits)
     }
 
-    /// Keeps tasks, keys and claims in this store, under the server's name. Replicas that share it
-    /// also share rates, changes and legacy sessions. The default is this process's memory.
+    /// Keeps tasks and encryption keys in this store, under the server's name. The default is this process's memory.
+    ///
+    /// Replicas with the same store also share rate limits, change notifications and legacy sessions.
     pub fn store(self, store: Arc<dyn Store>) -> Self {
         self.with(|server| server.store = Some(store))
     }
 
-    /// Allows each tenant this many calls of tools in a period. A caller who is in no tenant has a count
-    /// of their own, and all anonymous callers share one. Each round of a call counts, and a task once.
+    /// Limits each tenant to this many tool calls in a period. A caller without a tenant is counted alone, and all
+    /// anonymous callers are counted together. Each round of a call counts as a call, and a task counts once.
     pub fn rate(self, count: u32, period: Duration) -> Self {
         self.with(|server| server.rate = Some((count, period)))
     }
 
-    /// Seals the state of unanswered questions with this secret, of at least 16 bytes, in place of the
-    /// keys in the store. Secrets that are added after the first only open, so one can be replaced.
+    /// Sets the secret that encrypts the state of unanswered questions. It must have at least 16 bytes. Without one,
+    /// the server uses keys from its store.
+    ///
+    /// If you add several secrets, the first encrypts new data and any of them can decrypt.
     pub fn secret(self, secret: &str) -> Self {
         self.with(|server| server.secrets.push(secret.into()))
     }
@@ -240,14 +243,14 @@ impl Server {
         self.with(|server| server.validate = validate)
     }
 
-    /// Logs errors that `?` brought from elsewhere, and gives the caller only a reference to the
-    /// log. Those made with [`Error::msg`](crate::Error::msg) still reach the model.
+    /// Hides unexpected errors from callers. An error that `?` has converted is logged, and the caller gets only a
+    /// reference to the log. An error from [`Error::msg`](crate::Error::msg) still reaches the model.
     pub fn mask_errors(self) -> Self {
         self.with(|server| server.mask = true)
     }
 
-    /// Takes the tenant that a request names in `toolbus/tenant` for true. That is right only
-    /// where nothing but a gateway can reach this server.
+    /// Believes the tenant that a request names in `toolbus/tenant`. Use this only if nothing but your gateway can
+    /// reach the server.
     pub fn trust_tenant(self) -> Self {
         self.with(|server| server.trusts_tenant = true)
     }

@@ -86,7 +86,7 @@ impl ToolDef {
         self.hint(|hints| hints.open_world_hint(false))
     }
 
-    /// Runs a call as a task if its caller can follow one. Other callers wait for the result.
+    /// Runs each call as a task, if the caller supports tasks. Other callers wait for the result.
     ///
     /// After a crash, the task runs again if the tool is idempotent or read-only, and otherwise fails.
     pub fn task(mut self) -> Self {
@@ -94,7 +94,7 @@ impl ToolDef {
         self
     }
 
-    /// [`ToolDef::task`], except that a caller who cannot follow a task is refused.
+    /// Like [`ToolDef::task`], but refuses a caller who does not support tasks.
     pub fn requires_task(mut self) -> Self {
         self.declared.execution = Some(ToolExecution::new().task_support(TaskSupport::Required));
         self
@@ -113,7 +113,7 @@ impl ToolDef {
         self
     }
 
-    /// Refuses, before the function runs, a client that lacks these capabilities.
+    /// Refuses a client that lacks these capabilities, before the function runs.
     pub fn requires(mut self, capabilities: ClientCapabilities) -> Self {
         self.requires = Some(capabilities);
         self
@@ -230,7 +230,7 @@ impl ResourceDef {
         self
     }
 
-    /// Lets clients keep the content for `ttl`. By default it is stale at once.
+    /// Lets clients cache the content for `ttl`. By default they must not cache it.
     pub fn cache(mut self, ttl: Duration, scope: CacheScope) -> Self {
         self.cache = Some((ttl, scope));
         self
@@ -240,7 +240,7 @@ impl ResourceDef {
 macro_rules! common_setters {
     ($($definition:ty),*) => {$(
         impl $definition {
-            /// Sets the name for people.
+            /// Sets the display name.
             pub fn title(mut self, title: &str) -> Self {
                 self.declared.title = Some(title.into());
                 self
@@ -252,13 +252,13 @@ macro_rules! common_setters {
                 self
             }
 
-            /// Demands this scope of the caller. One who lacks it is told to ask for it.
+            /// Requires this OAuth scope. A caller who lacks it is told to request it.
             pub fn scope(mut self, scope: &str) -> Self {
                 self.access = self.access.scope(scope);
                 self
             }
 
-            /// Shows it only to callers for whom this holds. For the others it does not exist.
+            /// Shows the item only to callers for whom this function returns true. To the others it does not exist.
             pub fn allow(mut self, predicate: impl Fn(&Principal) -> bool + Send + Sync + 'static) -> Self {
                 self.access = self.access.allow(predicate);
                 self

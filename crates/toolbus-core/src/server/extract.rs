@@ -11,7 +11,7 @@ use super::function::Need;
 use super::{Invocation, Signature};
 use crate::{Context, Error, ErrorKind, Principal, Request, Result, Sink, Snapshot};
 
-/// A value that the server supplies to a function, as opposed to an argument that the model does.
+/// A parameter whose value comes from the server. All other parameters are arguments, which come from the model.
 ///
 /// ```
 /// # use toolbus_core::{Error, Result, server::{FromCall, Invocation}};
@@ -152,8 +152,8 @@ impl Progress {
         self.send(ProgressUpdate::new(done.into()).total(total.into()));
     }
 
-    /// Sends an update, which may have a message or lack a total. One that is not further than
-    /// the last is dropped, since progress must grow.
+    /// Sends an update, which can have a message and needs no total. Progress must grow, so an update that is no
+    /// further than the last one is dropped.
     pub fn send(&self, mut update: ProgressUpdate) {
         let mut last = self.last.lock();
         if update.progress.is_finite() && update.progress > *last {

@@ -113,7 +113,8 @@ impl Items {
         self
     }
 
-    /// Declares the extension that these items belong to. Clients learn of it only if the server starts with them.
+    /// Declares the extension that these items belong to. Clients learn of it only if you add the items before the
+    /// server starts.
     pub fn extension(mut self, id: &str, settings: Map) -> Self {
         self.extensions.insert(id.into(), settings.into());
         self

@@ -100,7 +100,7 @@ pub struct Summarized<T> {
 }
 
 impl<T> Summarized<T> {
-    /// The text must be enough for a host that shows no page.
+    /// Pairs a text with data. A host that shows no page uses only the text, so the text must make sense alone.
     pub fn new(text: impl Into<String>, data: T) -> Self {
         Self { text: text.into(), data }
     }

@@ -1,9 +1,9 @@
 //! Rates, and their counts in this process.
 
 use std::array::from_fn;
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;

@@ -100,7 +100,7 @@ impl Run {
         context.0.role = Role::Worker(self.clone());
         context.0.budgets = self.tasks.0.endpoint.get().map(|(.., budgets)| budgets.clone());
         if let Some(caller) = caller {
-            (context.0.snapshot.principal, context.0.headers) = (caller.0.snapshot.principal, caller.0.headers);
+            (context.0.snapshot.principal, context.0.headers) = (caller.principal().cloned(), caller.0.headers.clone());
         }
         let (first, mut pause) = (Request::new(method, Payload::try_from(&params)?, context), Backoff::default());
         loop {

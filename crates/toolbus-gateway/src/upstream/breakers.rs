@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use toolbus::{BoxFuture, Breaker, Filter, Next, Payload, Principal, Request, Result};
+use toolbus::{Breaker, Context, Principal};
 
 use super::pool::{Owner, Pool, Requester};
 
@@ -18,7 +18,7 @@ pub(crate) struct Breakers {
     failures: usize,
     cooldown: Duration,
     /// For callers in no tenant.
-    common: Breaker,
+    common: Arc<Breaker>,
     of_tenants: Mutex<LruCache<String, Arc<Breaker>>>,
     of_instances: Mutex<LruCache<Owner, Arc<Breaker>>>,
 }
@@ -26,7 +26,7 @@ pub(crate) struct Breakers {
 impl Breakers {
     pub(super) fn new(pool: Option<Arc<Pool>>, failures: usize, cooldown: Duration) -> Self {
         let (of_tenants, of_instances) = (Mutex::new(LruCache::sparse(KEPT)), Mutex::new(LruCache::sparse(KEPT)));
-        Self { pool, failures, cooldown, common: Breaker::new(failures, cooldown), of_tenants, of_instances }
+        Self { pool, failures, cooldown, common: Breaker::new(failures, cooldown).into(), of_tenants, of_instances }
     }
 
     pub(super) fn is_open(&self, caller: &Requester) -> bool {
@@ -48,17 +48,14 @@ impl Breakers {
         self.of_tenants.lock().clear();
         self.of_instances.lock().clear();
     }
-}
 
-impl Filter for Breakers {
-    fn call(&self, request: Request, next: Next) -> BoxFuture<'_, Result<Payload>> {
+    pub(super) fn of(&self, context: &Context) -> Arc<Breaker> {
         let new = || Arc::new(Breaker::new(self.failures, self.cooldown));
-        let owner = self.pool.as_ref().and_then(|pool| pool.breaker_owner(&(&request.context).into()));
-        let own = match (owner, request.context.snapshot().tenant()) {
+        let owner = self.pool.as_ref().and_then(|pool| pool.breaker_owner(&context.into()));
+        match (owner, context.snapshot().tenant()) {
             (Some(owner), _) => self.of_instances.lock().get_or_insert(owner, new).clone(),
             (None, Some(tenant)) => self.of_tenants.lock().get_or_insert_ref(tenant, new).clone(),
-            (None, None) => return self.common.call(request, next),
-        };
-        Box::pin(async move { own.call(request, next).await })
+            (None, None) => self.common.clone(),
+        }
     }
 }

@@ -13,9 +13,10 @@ use tokio::time::Instant;
 use toolbus::openapi::Api;
 use toolbus::unstable::Outbound;
 use toolbus::unstable::overload::machine;
-use toolbus::{Concurrency, Error, ErrorKind, Json, Next, Payload, Principal, Request, Result, Retry};
+use toolbus::{Concurrency, Error, ErrorKind, Json, Payload, Principal, Request, Result, Retry};
 
 use super::Listing;
+use super::attempts::Attempts;
 use super::breakers::Breakers;
 use super::connector::connector;
 use super::fleet::Facilities;
@@ -33,8 +34,7 @@ pub(super) const ACCOUNT_POLL: Duration = Duration::from_secs(15);
 
 pub(crate) struct Host {
     pub config: Arc<HostConfig>,
-    pub breakers: Arc<Breakers>,
-    pub concurrency: Arc<Concurrency>,
+    pub attempts: Attempts,
     pub(super) label: Arc<Label>,
     pub(super) pool: Result<Arc<Pool>>,
     pub(super) state: Mutex<State>,
@@ -50,8 +50,6 @@ pub(crate) struct Host {
     /// Told when the server's refusal shows that the list of tools is out of date.
     pub(super) doubted: Notify,
     pub(super) outage: Outage,
-    /// Without and with retries.
-    chains: Result<[Next; 2]>,
     pub(super) unfinished: Unfinished,
 }
 
@@ -108,28 +106,17 @@ impl Host {
         let pool = connector(upstream, &config, &limits, facilities).map(|connector| {
             Arc::new(Pool::new(label.clone(), config.clone(), connector, limits.clone(), facilities.clone()))
         });
-        let breakers = Arc::new(Breakers::new(pool.clone().ok(), config.breaker_failures, config.breaker_cooldown));
-
         // Each call over HTTP may need a connection of its own.
         let fitting =
             if matches!(config.target, Target::Http(_)) { machine::room_for_connections() } else { usize::MAX };
-        let concurrency =
-            Arc::new(Concurrency::shared_by_tenants(config.max_concurrent.min(fitting), limits.tenant_share));
-        // From the inside out.
-        let chain = |pool: &Arc<Pool>, retry: Retry| {
-            Next::new(pool.clone())
-                // Each attempt is a span of its own.
-                .preceded_by(Arc::new(Outbound::to(upstream)))
-                .preceded_by(Arc::new(retry))
-                // One timeout covers all attempts, and a timeout is not tried again.
-                .preceded_by(Arc::new(config.timeout))
-                // Outside the retries, so that a refusal is quick and a call counts once.
-                .preceded_by(breakers.clone())
-                .preceded_by(concurrency.clone())
+        let attempts = Attempts {
+            concurrency: Concurrency::shared_by_tenants(config.max_concurrent.min(fitting), limits.tenant_share),
+            breakers: Breakers::new(pool.clone().ok(), config.breaker_failures, config.breaker_cooldown),
+            timeout: config.timeout,
+            outbound: Outbound::to(upstream),
         };
         let is_worth_saving = config.listed != Listed::ByCaller && !matches!(config.target, Target::InProcess);
         Self {
-            chains: pool.clone().map(|pool| [Retry::new(0), config.retry].map(|retry| chain(&pool, retry))),
             state: Mutex::new(if config.listed == Listed::Always { State::Starting } else { State::ByCaller }),
             listing: ArcSwapOption::empty(),
             saved: facilities.lists.clone().filter(|_| is_worth_saving).map(|store| Saved::new(store, &config)),
@@ -141,8 +128,7 @@ impl Host {
             outage: Outage::default(),
             label,
             config,
-            breakers,
-            concurrency,
+            attempts,
             pool,
             changed: facilities.changed.clone(),
         }
@@ -252,16 +238,16 @@ impl Host {
     pub async fn send(&self, mut request: Request, may_retry: bool) -> Result<Payload> {
         let HostConfig { forward_baggage, forward_headers, .. } = &*self.config;
         let sending = Sending::of(&request);
-        request.context.snapshot_mut().set_endpoint(None);
-        request.context.snapshot_mut().retain_baggage(|key| forward_baggage.iter().any(|allowed| allowed == key));
+        request.context.narrow(|key| forward_baggage.iter().any(|allowed| allowed == key));
         request.headers = request.context.headers().filter(|_| !forward_headers.is_empty()).map(|given| {
             let allowed = forward_headers
                 .iter()
                 .flat_map(|name| given.get_all(name).into_iter().map(|value| (name.clone(), value.clone())));
             Arc::new(HeaderMap::from_iter(allowed))
         });
-        let chain = &self.chains.as_ref().map_err(|error| self.disclose(error.clone()))?[usize::from(may_retry)];
-        let outcome = chain.run(request).await;
+        let pool = self.pool.as_ref().map_err(|error| self.disclose(error.clone()))?;
+        let retry = if may_retry { self.config.retry } else { Retry::new(0) };
+        let outcome = self.attempts.run(pool, &request, retry).await;
         // One caller's process that does not start says nothing of the others.
         if matches!(self.config.target, Target::Http(_)) {
             self.outage.note(outcome.as_ref().err());

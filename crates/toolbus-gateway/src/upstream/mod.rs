@@ -1,5 +1,6 @@
 //! Reaching servers. An upstream has variants, a variant has hosts, and a host has a pool of connections.
 
+mod attempts;
 mod breakers;
 pub(crate) mod connector;
 mod credentials;

@@ -88,9 +88,9 @@ impl Host {
         json!({
             "is_up": state.is_up(),
             "state": state.to_string(),
-            "is_paused": self.breakers.is_any_open(),
+            "is_paused": self.attempts.breakers.is_any_open(),
             "instances": self.census().running,
-            "running": self.concurrency.running(),
+            "running": self.attempts.concurrency.running(),
             "output": self.pool.as_ref().ok().map(|pool| pool.connector.output()),
         })
     }

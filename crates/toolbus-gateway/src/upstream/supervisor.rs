@@ -122,7 +122,7 @@ fn report(host: &Host, state: State) {
     }
     let is_up = state.is_up();
     if matches!(std::mem::replace(&mut *host.state.lock(), state), State::Down(_)) && is_up {
-        host.breakers.reset();
+        host.attempts.breakers.reset();
     }
     host.changed.send_replace(());
 }

@@ -43,7 +43,7 @@ impl Variant {
             let luck = if spreads { fastrand::u64(..) } else { draw(caller, &[&host.config.id.to_be_bytes()]) };
             // Positive floats are in the order of their bits.
             let score = weighted(luck, self.weights.get(*index).map_or(1.0, |weight| f64::from(*weight))).to_bits();
-            Reverse((host.is_up_for(caller) && !host.breakers.is_open(requester), score))
+            Reverse((host.is_up_for(caller) && !host.attempts.breakers.is_open(requester), score))
         });
         ranked.into_iter().map(|(_, host)| host).collect()
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deadpool::managed::{self, Manager, Metrics, Object, PoolError, RecycleError, RecycleResult};
+use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_postgres::types::{ToSql, Type};
@@ -84,9 +85,14 @@ impl Pool {
     }
 
     pub async fn take(&self) -> Result<Object<Connector>> {
-        // A task of its own, so that a new connection is made even if each caller gives up before it stands.
         let connections = self.connections.clone();
-        tokio::spawn(async move { connections.get().await }).await?.map_err(|error| match error {
+        let mut taking = Box::pin(async move { connections.get().await });
+        // A new connection gets a task of its own, so that it is made even if each caller gives up waiting for it.
+        let taken = match (&mut taking).now_or_never() {
+            Some(taken) => taken,
+            None => tokio::spawn(taking).await?,
+        };
+        taken.map_err(|error| match error {
             PoolError::Backend(error) => error,
             other => self.connections.manager().0.unavailable(other),
         })

@@ -1,5 +1,8 @@
 //! The members of a result.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 use toolbus_protocol::{Json, Method, Object, Payload};
 
 use super::messages::is_empty_array;
@@ -30,7 +33,8 @@ pub(crate) fn result(method: &Method, mut result: Payload) -> Payload {
 }
 
 fn may_have_null(value: &Json) -> bool {
-    memchr::memmem::find(value.text().as_bytes(), b"null").is_some()
+    static NULL: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("null"));
+    value.outside_long_string().iter().any(|part| NULL.find(part.as_bytes()).is_some())
 }
 
 /// `_meta` is the server's own, and a null there may mean something.

@@ -7,10 +7,11 @@ use crate::server::extract::undeclared;
 use crate::server::{FromCall, Invocation, Signature};
 use crate::{BoxFuture, Result};
 
-/// Lets a tool ask or refuse while its caller waits, and become a task only where this is awaited.
+/// Turns a running call into a task, at the point where you await it. Before that point, the tool can ask or refuse
+/// while its caller waits.
 ///
-/// As after a question, the function then runs again from the top, with its answers and `once` steps
-/// replayed. For a caller who takes no task, it simply goes on.
+/// The task runs the function again from the top, with the earlier answers and the values of `once` steps. If the
+/// caller does not support tasks, the function just continues.
 ///
 /// ```
 /// # use toolbus_core::Result;

@@ -24,13 +24,15 @@ use crate::{Context, Error, ErrorKind, Result};
 
 /// Asks the user, the model or the client, with the same code for clients of every revision.
 ///
-/// Use it for a question that depends on the function's own work. For any other, [`Form`] and
-/// [`ToolDef::confirm`](super::ToolDef::confirm) are safer, since the function then runs once.
+/// Use it when the question depends on what the function has found out. Otherwise prefer [`Form`] or
+/// [`ToolDef::confirm`](super::ToolDef::confirm), because the function then runs only once.
 ///
-/// A question that has no answer yet ends the round: the function is dropped at that `.await`,
-/// and runs again from the top once the answer is there. So **ask first and act last**, and put a
-/// step that must not repeat in [`Ask::once`]. Questions that are awaited together, as with
-/// `try_join!`, go out in one round. A question must read the same in each round.
+/// **A function that asks runs more than once.** At a question with no answer yet, the function is dropped. When the
+/// answer comes, it runs again from the top. Each such run is a *round*. So ask first and act last, and put a step that
+/// must not repeat in [`Ask::once`].
+///
+/// A question must have the same text in each round. Questions that you await together, as with `try_join!`, are asked
+/// in one round.
 ///
 /// ```
 /// # use toolbus_core::{Result, server::Ask};
@@ -94,8 +96,9 @@ impl Ask {
         serde_path_to_error::deserialize(Value::from(fields)).map_err(|error| misfit(&format!("- {error}")))
     }
 
-    /// Asks the user to open a page, for what the client must not see, such as a password.
-    /// `Ok` means that they agreed to open it, so check for yourself that they finished there.
+    /// Asks the user to open a page. Use it for input that the client must not see, such as a password.
+    ///
+    /// `Ok` only means that they agreed to open the page. Check for yourself that they finished there.
     pub async fn visit(&self, message: impl Into<String>, url: &str) -> Result<()> {
         let question = ElicitParams::new(message.into()).mode(ElicitMode::Url).url(url);
         accepted(self.ask(Method::Elicit, &question).await?, &question).map(drop)
@@ -127,8 +130,8 @@ impl Ask {
         Ok(self.ask::<ListRootsResult>(Method::ListRoots, &Map::new()).await?.roots)
     }
 
-    /// Runs `step` in the first round that reaches it, and gives later rounds the same value.
-    /// The value travels in the sealed state, so keep it small. An error is not kept.
+    /// Runs `step` only once, and gives its value to each later round. The value is encrypted and travels through the
+    /// client, so keep it small. If the step fails, its error is not kept.
     ///
     /// In a task, the value is stored before this returns, and a run after a crash gets it too.
     ///
@@ -154,8 +157,8 @@ impl Ask {
         Ok(value)
     }
 
-    /// Names the question that is asked through the returned value. By default its key on the
-    /// wire is a digest of the question. A client may answer a named one in its first request.
+    /// Names the question that you ask through the returned value, so that a client can answer it in its first request.
+    /// Without a name, the question's key is a hash of its text.
     ///
     /// ```
     /// # use toolbus_core::{Result, server::Ask};
