@@ -57,7 +57,7 @@ pub(crate) async fn metered<T>(
     facts: &Facts,
     mut work: impl FnMut() -> T,
 ) -> Result<T, String> {
-    let work = || facts.0.iter().all(|(_, json)| may_read(json.text())).then(&mut work);
+    let work = || facts.0.iter().all(|(_, json)| may_read(json)).then(&mut work);
     let outcome = steps::metered(context.principal(), context.check_steps(facts.size()), work).await;
     outcome.flatten().ok_or_else(|| TOO_COSTLY.into())
 }

@@ -1,9 +1,10 @@
 //! CEL expressions, and the variables that they read.
 //!
 //! Variables are JSON text, of which only the parts that an expression `reads` become `values`. Its work is counted
-//! by calls that `metering` puts into it.
+//! by calls that `metering` puts into it. A simple condition needs neither, and is decided by `direct`.
 
 mod conversions;
+mod direct;
 mod lint;
 mod metering;
 mod reads;
@@ -19,6 +20,7 @@ use serde_json::json;
 use toolbus::unstable::{Node, Outline};
 use toolbus::{Json, Principal};
 
+use self::direct::Test;
 pub(crate) use self::lint::Vocabulary;
 use self::metering::Patterns;
 pub(crate) use self::metering::metered;
@@ -42,6 +44,7 @@ pub(crate) struct Expression {
     source: String,
     program: IdedExpr,
     patterns: Patterns,
+    test: Option<Test>,
     /// Its members are the variables.
     pub reads: Reads,
     /// The variable and its members, if it is nothing more than those.
@@ -77,6 +80,13 @@ impl Condition {
 
     /// An error quotes no value, since the log has it.
     pub fn holds(&self, facts: &Facts) -> Result<bool, String> {
+        match self.expression.test.as_ref().and_then(|test| test.decide(facts)) {
+            Some(holds) if !metering::has_run_out() => Ok(holds),
+            _ => self.evaluate(facts),
+        }
+    }
+
+    fn evaluate(&self, facts: &Facts) -> Result<bool, String> {
         let read = |value: &dyn Val| value.downcast_ref::<CelBool>().map(|holds| *holds.inner());
         self.expression.evaluate(facts, Rounds::All, read)?.ok_or_else(|| "it is neither true nor false".into())
     }
@@ -94,8 +104,9 @@ impl Expression {
         conversions::make_strict(&mut program)?;
         let steps = lint::check(&program, vocabulary, &Context::with_env(ENVIRONMENT.clone()))?;
         let (reads, path) = (Reads::of(&program, vocabulary.variables), reads::path(&program));
+        let test = Test::of(&program);
         let patterns = metering::instrument(&mut program)?;
-        Ok(Self { source: source.into(), program, patterns, reads, path, steps })
+        Ok(Self { source: source.into(), program, patterns, test, reads, path, steps })
     }
 
     /// A part of a variable is passed on as it was written. An error quotes no value.

@@ -89,3 +89,42 @@ async fn a_conversion_takes_all_of_its_text_or_fails() {
     let told = Condition::compile("duration(args.ttl) > duration('1h 30m')").err().unwrap();
     assert!(told.contains("1h30m"), "{told}");
 }
+
+#[test]
+fn what_is_decided_directly_is_what_the_library_decides() {
+    let mut random = fastrand::Rng::with_seed(26);
+    let literals = ["1", "-2", "true", "false", "'ab'", "'é'", "''", "1.0", "null"];
+    let values =
+        r#"1 -2 -0 1.0 1e0 9223372036854775808 true false null "ab" "a\u0062c" "é" "" [] ["ab",1] [1.0] {} {"ab":1}"#;
+    let (values, mut decided) = (Vec::from_iter(values.split(' ')), 0);
+    for _ in 0..400 {
+        let mut atom = || {
+            let path = random.choice(["args.a", "args.b", "args.a.ab", "args.gone"]).unwrap();
+            let [literal, other] = [(); 2].map(|()| random.choice(literals).unwrap());
+            let (operator, method) = (
+                random.choice(["==", "!=", "<", "<=", ">", ">="]),
+                random.choice(["startsWith", "endsWith", "contains"]),
+            );
+            match random.u8(..7) {
+                0 => format!("has({path})"),
+                1 => format!("{path}.{}({literal})", method.unwrap()),
+                2 => format!("{path} in [{literal}, {other}]"),
+                3 => format!("{literal} in {path}"),
+                4 => path.into(),
+                _ => format!("{path} {} {literal}", operator.unwrap()),
+            }
+        };
+        let [a, b, c] = [atom(), atom(), atom()];
+        let source = random.choice([a.clone(), format!("!({a}) || {b}"), format!("{a} && ({b} || {c})")]).unwrap();
+        let Ok(condition) = Condition::compile(&source) else { continue };
+        for _ in 0..40 {
+            let ([a, b], mut facts) = ([(); 2].map(|()| random.choice(&values).unwrap()), Facts::default());
+            facts.set("args", format!(r#"{{"a":{a},"b":{b}}}"#).parse().unwrap());
+            if let Some(holds) = condition.expression.test.as_ref().and_then(|test| test.decide(&facts)) {
+                assert_eq!(condition.evaluate(&facts), Ok(holds), "{source} with {a} and {b}");
+                decided += 1;
+            }
+        }
+    }
+    assert!(decided > 1000, "{decided}");
+}

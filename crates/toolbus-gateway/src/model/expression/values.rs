@@ -67,7 +67,7 @@ fn convert<'a>(node: Node<'a>, reads: &Reads, rounds: Rounds, room: usize) -> Re
             Box::new(CelList::from(elements))
         }
         b'"' => {
-            take(if text.contains('\\') { text.len() } else { 0 })?;
+            take(if memchr::memchr(b'\\', text.as_bytes()).is_some() { text.len() } else { 0 })?;
             spend(text.len() / 16);
             Box::new(CelString::from(node.as_str().unwrap_or_default()))
         }
