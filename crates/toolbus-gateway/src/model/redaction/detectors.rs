@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::numbers;
+use super::{Signs, numbers};
 
 /// Where one has a group, only that is the secret.
 const SECRETS: [&str; 22] = [
@@ -137,6 +137,17 @@ impl Detector {
         }
     }
 
+    /// If this is false, it finds nothing in a text with these signs, under whatever key.
+    pub fn may_find(&self, signs: Signs) -> bool {
+        match self {
+            Self::Invisible => signs.has_non_ascii,
+            Self::Iban => signs.has_code,
+            Self::Card | Self::Ssn | Self::Phone => signs.has_number,
+            Self::Email => signs.has_at,
+            Self::Secret | Self::Pattern(_) => true,
+        }
+    }
+
     /// What counts of a candidate, if anything does.
     fn confirm(&self, text: &str, range: Range<usize>, is_group: bool) -> Option<Range<usize>> {
         let found = &text[range.clone()];
@@ -182,10 +193,13 @@ impl Detector {
 
     /// [`Detector::find`] for the value of a member, whose key may say what it is.
     pub fn find_under(&self, key: &str, text: &str) -> Vec<Range<usize>> {
-        if !matches!(self, Self::Secret | Self::Ssn | Self::Phone | Self::Pattern(_))
-            || !(1..=64).contains(&key.len())
-            || !(4..=4096).contains(&text.len())
-        {
+        let shortest = match self {
+            // Only AWS's secret key is known by its name.
+            Self::Secret => 40,
+            Self::Ssn | Self::Phone | Self::Pattern(_) => 4,
+            _ => return Vec::new(),
+        };
+        if !(1..=64).contains(&key.len()) || !(shortest..=4096).contains(&text.len()) {
             return Vec::new();
         }
         let (member, start) = (format!("\"{key}\": \"{text}\""), key.len() + 5);

@@ -5,12 +5,14 @@ mod detectors;
 mod numbers;
 mod path;
 mod rewrite;
+mod signs;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::detectors::Detector;
 pub(crate) use self::path::{JsonPath, Step};
 pub(crate) use self::rewrite::{Editor, Layout, rewrite, rewrite_text};
+pub(crate) use self::signs::Signs;
 
 /// The text with each of these ranges replaced, and their number. `None` if there is none. They are in order, and do not overlap.
 pub(crate) fn replace(

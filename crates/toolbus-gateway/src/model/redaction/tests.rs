@@ -7,6 +7,7 @@ use super::*;
 fn found(text: &str) -> Vec<(&'static str, &str)> {
     Detector::BUILT_IN
         .iter()
+        .filter(|(_, it)| it.may_find(Signs::of(text)))
         .flat_map(|(name, it)| Vec::from_iter(it.find(text).map(|range| (*name, &text[range]))))
         .collect()
 }
@@ -146,4 +147,27 @@ fn a_key_says_what_its_value_is() {
         assert_eq!(detector.find_under(key, value).pop(), Some(0..value.len()), "{key}");
         assert_eq!(detector.find(value).chain(detector.find_under("call_id", value)).count(), 0);
     }
+}
+
+#[test]
+fn the_signs_of_a_text_never_rule_out_what_is_in_it() {
+    let mut random = fastrand::Rng::with_seed(19);
+    let values = ["4111111111111111", "DE89370400440532013000", "078-05-1120", "+14155550132", "a@b.org", "\u{200B}"];
+    let (around, mut hits) = (["a", "Z", "abcdefg", "7", " ", "\\n", "\\", "é", "_", "."], 0);
+    for _ in 0..3000 {
+        let mut filler = || String::from_iter((0..random.usize(..9)).map(|_| random.choice(around).unwrap()));
+        let text = [
+            filler(),
+            filler(),
+            random.choice(values).unwrap().into(),
+            String::from(random.choice(["", " a"]).unwrap()),
+        ]
+        .concat();
+        for (name, detector) in Detector::BUILT_IN.iter().filter(|(_, it)| it.find(&text).next().is_some()) {
+            assert!(detector.may_find(Signs::of(&text)), "{name} in {text:?}");
+            hits += 1;
+        }
+    }
+    assert!(hits > 1500, "{hits}");
+    assert_eq!(Signs::of(&"Plain words, and abc123. ".repeat(9)), Signs::default());
 }
