@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
+
 use super::document::Value;
+use super::host::id_of;
 use super::reader::{Field, Table};
-use super::{Config, HostConfig, StoreConfig, Target, store};
+use super::{CommandConfig, Config, HostConfig, StoreConfig, Target, store};
 
 #[derive(Clone)]
 pub(super) enum SandboxSetting {
@@ -43,10 +46,25 @@ pub(crate) struct OwnFiles {
     pub sandboxes: Option<PathBuf>,
 }
 
+/// A command that one tenant has settings of its own for.
+pub(crate) struct TenantsCommand {
+    pub tenant: Arc<str>,
+    pub command: CommandConfig,
+    /// The paths in its `roots` and its `sandbox`.
+    pub listed: Vec<PathBuf>,
+}
+
+/// All of those. Other tenants' commands are kept from the paths that they name.
+pub(crate) struct TenantsCommands {
+    pub all: Vec<TenantsCommand>,
+    fingerprint: u64,
+}
+
 pub(crate) struct ConfinementConfig {
     pub sandbox: SandboxConfig,
     pub privacy: Privacy,
     pub own_files: Arc<OwnFiles>,
+    pub of_tenants: Arc<TenantsCommands>,
     pub upstream: Arc<str>,
     /// If the server is one tenant's own.
     pub tenant: Option<Arc<str>>,
@@ -63,7 +81,7 @@ impl ConfinementConfig {
         // A new file in an included folder was hidden before it existed.
         let outermost =
             Vec::from_iter(hidden.iter().filter(|path| !path.ancestors().skip(1).any(|it| hidden.contains(it))));
-        format!("{:?}", (self.privacy, self.is_required, outermost, sandboxes))
+        format!("{:?}", (self.privacy, self.is_required, outermost, sandboxes, self.of_tenants.fingerprint))
     }
 }
 
@@ -141,9 +159,34 @@ fn own_files(top: &Table<'_>, config: &Config) -> OwnFiles {
     }
 }
 
+fn root_paths(host: &HostConfig) -> Vec<PathBuf> {
+    host.roots.iter().filter_map(|root| url::Url::parse(&root.uri).ok()?.to_file_path().ok()).collect()
+}
+
+fn tenants_commands(config: &Config) -> TenantsCommands {
+    let (mut all, mut texts) = (Vec::new(), BTreeSet::new());
+    for tenant in config.tenants.iter().flat_map(|tenants| &tenants.all) {
+        for host in tenant.upstreams.values().flatten().flat_map(|variant| &variant.hosts) {
+            let (Target::Command(command), true) = (&host.target, host.is_one_tenants) else { continue };
+            let mut listed = root_paths(host);
+            if let SandboxSetting::Given(SandboxConfig { read, write, .. }) = &command.sandbox {
+                listed.extend(read.iter().chain(write).flatten().cloned());
+            }
+            // Other processes restart when these change, so a value that can be no path is left out.
+            let values = command.arguments.iter().chain(command.variables.iter().map(|(_, value)| value));
+            let paths = values.filter(|value| value.contains('/') && !value.starts_with("http")).map(PathBuf::from);
+            let cwd = command.dir.clone().filter(|_| command.has_cwd);
+            texts.extend(paths.chain(cwd).chain(listed.clone()).map(|path| (tenant.name.clone(), path)));
+            all.push(TenantsCommand { tenant: tenant.name.clone(), command: command.clone(), listed });
+        }
+    }
+    TenantsCommands { all, fingerprint: id_of(Sha256::new_with_prefix(format!("{texts:?}"))) }
+}
+
 /// Confines each command that has a `sandbox`, and every other if the config restricts anything.
 pub(super) fn apply(top: &Table<'_>, config: &mut Config) {
     let (own_files, has_sign_in) = (Arc::new(own_files(top, config)), config.has_sign_in());
+    let of_tenants = Arc::new(tenants_commands(config));
     let restricts = has_sign_in || !config.rules.is_empty() || !config.guards.is_empty();
     let has_tenant_claim = config.auth.as_ref().and_then(|auth| auth.tokens.as_ref()?.tenant_claim.as_ref()).is_some();
     let usual = if config.tenants.is_some() || has_tenant_claim { Privacy::Tenant } else { Privacy::None };
@@ -154,7 +197,7 @@ pub(super) fn apply(top: &Table<'_>, config: &mut Config) {
     });
     for (tenant, upstream, variants) in common.chain(own) {
         for host in variants.iter_mut().flat_map(|variant| &mut variant.hosts) {
-            let HostConfig { target: Target::Command(command), roots, is_one_tenants, .. } = &**host else { continue };
+            let HostConfig { target: Target::Command(command), is_one_tenants, .. } = &**host else { continue };
             let (sandbox, is_required) = match &command.sandbox {
                 SandboxSetting::Given(sandbox) => (sandbox.clone(), true),
                 SandboxSetting::Absent if restricts => (SandboxConfig::default(), has_sign_in),
@@ -163,9 +206,10 @@ pub(super) fn apply(top: &Table<'_>, config: &mut Config) {
             let confinement = ConfinementConfig {
                 privacy: if sandbox.is_for_each_principal { Privacy::Principal } else { usual },
                 own_files: own_files.clone(),
+                of_tenants: of_tenants.clone(),
                 upstream: upstream.clone(),
                 tenant: tenant.filter(|_| *is_one_tenants).cloned(),
-                roots: roots.iter().filter_map(|root| url::Url::parse(&root.uri).ok()?.to_file_path().ok()).collect(),
+                roots: root_paths(host),
                 sandbox,
                 is_required,
             };

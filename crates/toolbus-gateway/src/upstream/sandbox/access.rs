@@ -127,10 +127,35 @@ fn disks() -> Vec<PathBuf> {
     names.map(|entry| Path::new("/dev").join(entry.file_name())).filter(|path| path.exists()).collect()
 }
 
+/// The paths that other tenants' own settings name. One that overlaps a path which this command names or needs is shared.
+fn of_other_tenants(Sandbox { command, config, tenant, folders, .. }: &Sandbox, writable: &[PathBuf]) -> Vec<PathBuf> {
+    let others = config.of_tenants.all.iter().filter(|other| Some(&*other.tenant) != tenant.as_deref());
+    let mut paths = Vec::from_iter(others.flat_map(|it| [named::data(&it.command, true), it.listed.clone()].concat()));
+    if paths.is_empty() {
+        return paths;
+    }
+    let listed = writable.iter().chain(config.sandbox.read.iter().flatten()).chain(&config.roots).cloned();
+    let used = listed.chain(named::data(command, config.tenant.is_some())).chain(named::programs(command));
+    let used = Vec::from_iter(used.map(|path| real(&path)));
+    let inside = Vec::from_iter(command.dir.iter().chain([&folders.own]).map(|path| real(path)));
+    paths.retain(|path| {
+        let path = real(path);
+        !used.iter().any(|own| path.starts_with(own)) && !used.iter().chain(&inside).any(|own| own.starts_with(&path))
+    });
+    paths
+}
+
 /// `readable` is `None` for everything.
-fn grants(config: &ConfinementConfig, own: &Path, readable: Option<Vec<PathBuf>>, writable: &[PathBuf]) -> Vec<Grant> {
+fn grants(
+    config: &ConfinementConfig,
+    own: &Path,
+    readable: Option<Vec<PathBuf>>,
+    writable: &[PathBuf],
+    foreign: &[PathBuf],
+) -> Vec<Grant> {
     let (files, sandbox) = (&config.own_files, &config.sandbox);
-    let hidden = Exceptions::default().and(files.hidden.iter().chain(&sandbox.deny_read).chain(&disks()));
+    let hidden =
+        Exceptions::default().and(files.hidden.iter().chain(&sandbox.deny_read).chain(foreign).chain(&disks()));
     let fixed = hidden.clone().and(files.read_only.iter().chain(&sandbox.deny_write));
     let mut grants = Vec::from_iter(
         DEVICES
@@ -160,7 +185,7 @@ fn grants(config: &ConfinementConfig, own: &Path, readable: Option<Vec<PathBuf>>
     grants
 }
 
-pub(super) fn of_server(Sandbox { command, config, folders, .. }: &Sandbox) -> Vec<Grant> {
+pub(super) fn of_server(server @ Sandbox { command, config, folders, .. }: &Sandbox) -> Vec<Grant> {
     let sandbox = &config.sandbox;
     let named = || named::data(command, config.tenant.is_some()).into_iter().chain(config.roots.iter().cloned());
     let writable = match &sandbox.write {
@@ -169,7 +194,7 @@ pub(super) fn of_server(Sandbox { command, config, folders, .. }: &Sandbox) -> V
         None => named().chain(["/".into()]).collect(),
     };
     let readable = sandbox.read.as_ref().map(|listed| [named::programs(command), listed.clone()].concat());
-    let mut grants = grants(config, &folders.own, readable, &writable);
+    let mut grants = grants(config, &folders.own, readable, &writable, &of_other_tenants(server, &writable));
     let shows_others = |dir: &PathBuf| config.privacy != Privacy::None && real(&folders.own).starts_with(real(dir));
     let listed =
         command.dir.clone().filter(|dir| sandbox.read.is_none() && (!shows_others(dir) || named::runs_python(command)));
@@ -182,5 +207,5 @@ pub(super) fn of_server(Sandbox { command, config, folders, .. }: &Sandbox) -> V
 
 /// An installer has the network, so it gets nothing that the server has read or written.
 pub(super) fn of_installer(Sandbox { command, config, .. }: &Sandbox, packages: &Path) -> Vec<Grant> {
-    grants(config, packages, Some(named::programs(command)), &[])
+    grants(config, packages, Some(named::programs(command)), &[], &[])
 }

@@ -69,6 +69,8 @@ pub(super) struct Confined {
 struct Sandbox {
     command: CommandConfig,
     config: Arc<ConfinementConfig>,
+    /// The one that it runs for, if it runs for only one.
+    tenant: Option<String>,
     folders: Folders,
     advice: String,
 }
@@ -136,7 +138,13 @@ impl Confined {
         let sandbox = config.own_files.sandboxes.as_deref().ok_or_else(homeless).map(|root| {
             let (folders, advice) =
                 (Folders::new(root, command, config, tenant, person), advice(config).unwrap_or_default());
-            Arc::new(Sandbox { command: command.clone(), config: config.clone(), folders, advice })
+            Arc::new(Sandbox {
+                command: command.clone(),
+                config: config.clone(),
+                tenant: tenant.map(String::from),
+                folders,
+                advice,
+            })
         });
         if let Ok(sandbox) = &sandbox {
             let is_unset = |(name, _): &(&str, PathBuf)| command.variables.iter().all(|(own, _)| own != name);

@@ -276,3 +276,15 @@ fn a_check_warns_of_a_misspelled_path_and_blames_no_group_for_an_unset_secret() 
     );
     says(findings.warnings.concat(), &["UNSET", "check its spelling"]);
 }
+
+#[tokio::test]
+async fn a_path_in_a_tenants_own_settings_is_kept_from_other_tenants() {
+    let own = TENANTS.replace("tenants.a = {", "tenants.a = { upstreams.up.env.DATA = \"SITE/data\",");
+    let site = Site::new(&(own + &shell("up", "env.DOCS = \"SITE/other\"") + &shell("next", "")));
+    let gateway = site.start().await;
+    for tool in ["up", "next"] {
+        assert_eq!(site.run(&gateway, "ann", tool, "cat SITE/data/b.txt").await.unwrap(), "data");
+        says(site.run(&gateway, "ben", tool, "cat SITE/data/b.txt").await.unwrap_err(), &["ermission denied"]);
+        assert_eq!(site.run(&gateway, "ben", tool, "cat SITE/other/c.txt").await.unwrap(), "other");
+    }
+}
