@@ -135,7 +135,8 @@ impl OAuth {
         Self::new(Grant::ClientCredentials, Some(client))
     }
 
-    /// Trades a JWT from the workload's platform, such as a Kubernetes service account's (RFC 7523).
+    /// Exchanges a JWT from the workload's platform for a token (RFC 7523). The token of a Kubernetes service account
+    /// is such a JWT.
     pub fn workload_identity<F>(client: Credentials, jwt: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<String>> + Send + 'static,
@@ -143,7 +144,8 @@ impl OAuth {
         Self::new(Grant::Assertion(supplier(jwt)), Some(client))
     }
 
-    /// Trades another's access token for one on their behalf (RFC 8693). That token goes only to `issuer`.
+    /// Exchanges a caller's access token for a token on their behalf (RFC 8693). The caller's token is sent only to
+    /// `issuer`.
     pub fn token_exchange<F>(issuer: &str, client: Credentials, token: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<String>> + Send + 'static,
@@ -151,8 +153,8 @@ impl OAuth {
         Self::new(Grant::Exchange(supplier(token)), Some(client)).issuer(issuer)
     }
 
-    /// Enterprise-managed authorization: trades the user's ID token at the company's identity
-    /// provider for a grant, and that at the server's authorization server for a token.
+    /// Uses enterprise-managed authorization. The company's identity provider exchanges the user's ID token for a
+    /// grant. The server's authorization server then exchanges that grant for a token.
     pub fn enterprise<F>(
         client: Credentials,
         idp_issuer: &str,
@@ -191,8 +193,8 @@ impl OAuth {
         self
     }
 
-    /// Talks only to the authorization server that calls itself this. The MCP server may name it
-    /// by another URL, which helps where a provider's metadata is wrong.
+    /// Uses only the authorization server with this issuer. The MCP server may name it by another URL, which helps if a
+    /// provider's metadata is wrong.
     pub fn issuer(self, issuer: &str) -> Self {
         Self { issuer: Some(issuer.into()), ..self }
     }
@@ -203,18 +205,18 @@ impl OAuth {
         Self { any_issuer: true, ..self }
     }
 
-    /// Signs in although the provider's metadata does not declare PKCE, which the specification forbids. Entra and Cognito
-    /// have PKCE, and do not say so.
+    /// Signs in even if the provider's metadata does not list PKCE. The specification forbids that, but Entra and
+    /// Cognito support PKCE without listing it.
     pub fn assume_pkce(self) -> Self {
         Self { assumes_pkce: true, ..self }
     }
 
-    /// Sends this as the parameter `audience`, by which Auth0 learns which API a token is for.
+    /// Sends this as the `audience` parameter, which tells Auth0 which API the token is for.
     pub fn audience(self, audience: &str) -> Self {
         Self { audience: Some(audience.into()), ..self }
     }
 
-    /// Names the provider's vendor, where neither its host nor its metadata shows that.
+    /// Names the provider's vendor. You need this only if neither its host nor its metadata shows it.
     pub fn vendor(mut self, vendor: Vendor) -> Self {
         self.web.vendor = Some(vendor);
         self
@@ -240,7 +242,8 @@ impl OAuth {
         Self { dpop: true, ..self }
     }
 
-    /// Takes the answer at `http://127.0.0.1:PORT/callback`, for a registration that fixes the port.
+    /// Uses the redirect URI `http://127.0.0.1:PORT/callback`. You need this if the client's registration has a fixed
+    /// port.
     pub fn redirect_port(self, port: u16) -> Self {
         Self { redirect_port: port, ..self }
     }
@@ -255,8 +258,8 @@ impl OAuth {
         Self { anew: true, ..self }
     }
 
-    /// For a REST API. The token comes from [`OAuth::issuer`] or [`OAuth::token_url`] before the first request, and
-    /// the server is not asked who issues its tokens.
+    /// Gets tokens for a REST API. The token comes from [`OAuth::issuer`] or [`OAuth::token_url`] before the first
+    /// request. The API is not asked who issues its tokens.
     pub fn for_api(self) -> Self {
         Self { is_for_api: true, ..self.eager() }
     }
@@ -288,8 +291,8 @@ impl OAuth {
         self
     }
 
-    /// Lets the server send us to private and link-local addresses, and to plain HTTP. By default,
-    /// only the hosts of the server and of `issuer` may be private.
+    /// Allows an authorization server at a private or link-local address, or on plain HTTP. By default, only the hosts
+    /// of the server and of `issuer` may be private.
     pub fn allow_private(mut self) -> Self {
         self.web.allows_private = true;
         self

@@ -66,7 +66,7 @@ impl Login {
     /// The resource that stands for the server's own pages.
     pub const PAGES: &str = "pages";
 
-    /// With the application's id and its secret or key.
+    /// Takes the id of the application at the provider, and its secret or key.
     pub fn new(client: Credentials) -> Self {
         let (scopes, step_up, audience, claims, resources, allows_private) = Default::default();
         let (token_ttl, session_ttl) = (Duration::from_secs(900), Duration::from_secs(30 * 86_400));
@@ -79,14 +79,14 @@ impl Login {
         self
     }
 
-    /// Asks the provider for this scope when a client wants it, as one does for a tool that needs it. A scope that is
-    /// named nowhere is never asked for.
+    /// Requests this scope from the provider when a client asks for it, for example because a tool needs it. A scope
+    /// that you have not named here or in [`Login::scope`] is never requested.
     pub fn step_up(mut self, scope: &str) -> Self {
         self.step_up.push(scope.into());
         self
     }
 
-    /// Sends this as the parameter `audience`, as Auth0 wants it.
+    /// Sends this as the `audience` parameter. Auth0 needs it.
     pub fn audience(self, audience: &str) -> Self {
         Self { audience: Some(audience.into()), ..self }
     }
@@ -97,7 +97,8 @@ impl Login {
         self
     }
 
-    /// How long an access token lasts, and so how soon a change at the provider takes effect. 15 minutes by default.
+    /// Sets how long an access token lasts. A change at the provider takes effect within that time. The default is 15
+    /// minutes.
     pub fn token_ttl(self, token_ttl: Duration) -> Self {
         Self { token_ttl, ..self }
     }
@@ -107,7 +108,7 @@ impl Login {
         Self { session_ttl, ..self }
     }
 
-    /// Also issues tokens for this resource, which do not open the server. Users know it by `name`.
+    /// Also issues tokens for this other resource. They give no access to the server. Users see the resource as `name`.
     pub fn resource(mut self, resource: &str, name: &str) -> Self {
         self.resources.push((resource.into(), name.into()));
         self

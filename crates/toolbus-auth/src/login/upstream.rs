@@ -206,7 +206,7 @@ impl SignIn {
     }
 
     /// Fails unless the login lets in a person with these claims.
-    pub(super) fn check_claims(&self, claims: &Claims) -> Result<()> {
+    pub(crate) fn check_claims(&self, claims: &Claims) -> Result<()> {
         let person = self.settings.owner(claims.clone(), &[])?;
         let Some((name, _)) = self.login.claims.iter().find(|(name, value)| !person.has_claim(name, value)) else {
             return Ok(());

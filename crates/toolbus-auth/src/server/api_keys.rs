@@ -38,7 +38,7 @@ impl KeyDigest {
         hex::FromHex::from_hex(digits.trim_end_matches('-').trim()).ok().map(Self).filter(|it| *it != Self::of(""))
     }
 
-    /// Its first 12 hex digits, which tell it from other keys in a log.
+    /// The first 12 hex digits, which are enough to identify the key in a log.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
     }
@@ -50,7 +50,7 @@ impl fmt::Display for KeyDigest {
     }
 }
 
-/// The holder of each API key. How long a lookup by a digest takes says nothing about a key.
+/// Maps each API key to its holder. It stores only digests, so the time of a lookup reveals nothing about a key.
 ///
 /// ```
 /// # use toolbus_auth::{ApiKeys, KeyDigest};

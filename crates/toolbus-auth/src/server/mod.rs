@@ -69,12 +69,13 @@ impl ResourceServer {
         self.with(|server| server.issuer = Some(issuer.into()))
     }
 
-    /// Signs clients in at the issuer, for them. They then need only the server's URL, and get tokens of the server's own.
+    /// Makes this server the clients' authorization server, and signs their users in at the issuer. A client then needs
+    /// only the server's URL. It gets a token from this server, and never one from the issuer.
     pub fn login(self, login: Login) -> Self {
         self.with(|server| server.login = Some(login))
     }
 
-    /// Names the issuer's vendor, where neither its host nor its metadata shows that.
+    /// Names the issuer's vendor. You need this only if neither its host nor its metadata shows it.
     pub fn vendor(self, vendor: Vendor) -> Self {
         self.with(|server| server.web.vendor = Some(vendor))
     }
@@ -83,14 +84,14 @@ impl ResourceServer {
         self.web.vendor.unwrap_or(Vendor::of_issuer(self.issuer.as_deref().unwrap_or_default()))
     }
 
-    /// Also accepts this audience, for a provider that does not write the resource's URL there. For Cognito, whose access
-    /// tokens have none, it is the id of an app client.
+    /// Also accepts tokens with this audience. Use it if your provider does not put the resource's URL there. Cognito's
+    /// access tokens have no audience, so for Cognito pass the id of an app client.
     pub fn audience(self, audience: &str) -> Self {
         self.with(|server| server.audiences.push(audience.into()))
     }
 
-    /// Makes a resource of the [named endpoint](toolbus_http::HttpServer::named_endpoints) `RESOURCE/NAME`, with
-    /// metadata of its own. It takes tokens for itself and for the whole server. Its tokens work nowhere else.
+    /// Makes the [named endpoint](toolbus_http::HttpServer::named_endpoints) `RESOURCE/NAME` a resource with its own
+    /// metadata. It accepts tokens for itself and for the whole server. A token for it works nowhere else.
     pub fn endpoint(self, name: &str) -> Self {
         self.with(|server| _ = server.endpoints.insert(name.into()))
     }
@@ -104,8 +105,8 @@ impl ResourceServer {
         self.with(|server| server.jwks_url = Some(url.into()))
     }
 
-    /// Accepts this algorithm, and then only those that are named. By default, every one with a
-    /// public key is accepted. HMAC and `none` never are.
+    /// Accepts this signature algorithm. Once you name one, only the named ones are accepted. By default, every
+    /// public-key algorithm is accepted. HMAC and `none` never are.
     pub fn algorithm(self, name: &str) -> Self {
         self.with(|server| server.algorithms.push(name.into()))
     }
@@ -121,7 +122,7 @@ impl ResourceServer {
         self.with(|server| server.keys.push((key.into(), caller)))
     }
 
-    /// Demands this scope for every request, and tells clients to ask for it first.
+    /// Requires this scope for every request, and tells clients to request it when they sign in.
     pub fn scope(self, scope: &str) -> Self {
         self.with(|server| server.scopes.push(scope.into()))
     }

@@ -104,6 +104,7 @@ impl State {
             true => Box::pin(jwt::verify(&self.settings, &self.keys, &self.algorithms, token)).await?,
             false => Box::pin(self.introspection.ask(&self.settings, token)).await?,
         };
+        self.sign_in.iter().try_for_each(|sign_in| sign_in.check_claims(&claims))?;
         let until = claims::time(&claims, "exp").unwrap_or(u64::MAX).min(jose::now() + REMEMBERED.1);
         let caller = self.settings.principal(claims, token, endpoint)?;
         self.checked.lock().put(fingerprint, (until, caller.clone()));

@@ -270,6 +270,13 @@ async fn rotate(
 
 async fn revoke(State(state): State<Arc<AdminState>>, Path(name): Path<String>, operator: Operator) -> Answer {
     let tenant = tenant_of(&state, &operator, operator.params.get("tenant"));
-    let revoking = async { Ok(show(&state.keys.revoke(tenant.as_deref(), &name).await?.ok_or_else(unknown)?, None)) };
+    let revoking = async {
+        let key = state.keys.revoke(tenant.as_deref(), &name).await?.ok_or_else(unknown)?;
+        // Whoever gets a key of this name later may be someone else.
+        for (record, _) in state.accounts.list(Some(&key.holder())).await? {
+            state.accounts.remove(&record).await?;
+        }
+        Ok(show(&key, None))
+    };
     audited(&state, &operator, (tenant.as_deref(), &name), "revoked", revoking).await
 }

@@ -125,6 +125,25 @@ async fn a_link_opens_only_for_its_caller_and_an_account_can_be_replaced_and_rem
 }
 
 #[tokio::test]
+async fn a_new_key_with_the_name_of_a_revoked_one_has_none_of_its_accounts() {
+    let upstream = service(true).await;
+    let admin =
+        format!("admin = {{ listen = \"127.0.0.1:0\", keys.op = {{ key = {OPERATOR:?}, operator = true }} }}\n");
+    let mut rig = gateway_at_known_url(&(with_keys() + &admin + &by_token(&upstream.url))).await;
+    let admin = rig.gateway.serve_admin().await.unwrap().unwrap();
+    let post = async |path: &str, body: Value| {
+        let request = Raw::post(&format!("{admin}/keys{path}"), body);
+        request.header("authorization", &format!("Bearer {OPERATOR}")).send().await.json().await
+    };
+    let holder = async |made: &Value| client(MODERN).connect(bearing(&rig.url, made["key"].as_str().unwrap())).await;
+    let first = post("", json!({ "name": "kim" })).await;
+    enter(&link(&holder(&first).await.unwrap(), "up__one").await, first["key"].as_str().unwrap(), "good").await;
+    assert_eq!(text(&holder(&post("/kim/rotate", json!({})).await).await.unwrap(), "up__one").await, "GOOD");
+    post("/kim/revoke", json!({})).await;
+    link(&holder(&post("", json!({ "name": "kim" })).await).await.unwrap(), "up__one").await;
+}
+
+#[tokio::test]
 async fn a_token_goes_into_a_variable_of_the_users_own_process_which_fails_and_ends_alone() {
     let script = r#"[ -n "$TOKEN" ] || exit 1
         while read -r line; do

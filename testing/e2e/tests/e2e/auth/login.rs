@@ -148,6 +148,18 @@ async fn the_providers_own_tokens_work_and_those_of_another_gateway_do_not() {
 }
 
 #[tokio::test]
+async fn the_claims_that_a_sign_in_needs_are_needed_in_the_providers_own_tokens_too() {
+    let (issuer, upstream) = (Issuer::start().await, mock::mock(|_| None).await);
+    let auth = with_login(&issuer).replace("client_id", "claims.hd = \"example.com\", client_id");
+    let rig = gateway_at_known_url(&(auth + &by_url("up", &upstream.url))).await;
+    for (claims, expected) in
+        [(json!({ "hd": "example.com" }), 200), (json!({ "hd": "other.com" }), 401), (json!({}), 401)]
+    {
+        assert_eq!(status(&rig, &issuer.token(&rig.url, claims)).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn a_client_can_be_named_by_its_document_and_use_any_port_on_loopback() {
     let site = mock::mock(|seen| {
         let id = format!("http://{}/mcp", seen.headers["host"].to_str().unwrap());
