@@ -37,7 +37,7 @@ struct Decision {
     /// The approval's id
     #[arg(value_parser = id)]
     id: String,
-    /// For the audit log. A denial's is also told to the caller
+    /// Why you decide so. It goes into the audit log, and the caller is told the reason for a denial
     #[arg(long)]
     reason: Option<String>,
 }

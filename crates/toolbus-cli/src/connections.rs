@@ -12,7 +12,7 @@ use crate::terminal::{print, print_json};
 
 Examples:
   toolbus connections                         Show who has connected which account
-  toolbus connections remove ann@example.com  Remove all of one person's")]
+  toolbus connections remove ann@example.com  Remove all of Ann's accounts")]
 pub(crate) struct Connections {
     #[command(subcommand)]
     action: Option<Action>,
@@ -24,7 +24,7 @@ pub(crate) struct Connections {
 enum Action {
     /// Show who has connected which account (the default)
     List,
-    /// Remove all of one person's
+    /// Remove all accounts that one person has connected
     Remove {
         /// Their subject, email, user name, or the name of their key
         person: String,

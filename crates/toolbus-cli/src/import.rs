@@ -9,8 +9,8 @@ use crate::terminal::{print, warn};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "It reads the files of Claude Desktop, Claude Code, VS Code, Cursor, Windsurf, Gemini CLI, Zed and Codex.
-Variables stay variables, and no value from the environment is printed.
+    after_help = "It reads the files of Claude Desktop, Claude Code, VS Code, Cursor, Windsurf, Gemini CLI, Zed, Codex,
+opencode, Continue and Goose. It does not fill in variables, so no value from the environment is printed.
 
 Examples:
   toolbus import .vscode/mcp.json > toolbus.toml

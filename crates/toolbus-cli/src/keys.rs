@@ -18,7 +18,7 @@ Examples:
 pub(crate) struct Keys {
     #[command(subcommand)]
     action: Option<Action>,
-    /// The key's tenant, or the only one to list
+    /// The key's tenant. With `list`, show only this tenant's keys
     #[arg(long, global = true, value_name = "NAME")]
     tenant: Option<String>,
     #[command(flatten)]
@@ -31,10 +31,10 @@ enum Action {
     List,
     /// Make a key
     Create {
-        /// Who calls with it, as rules, groups and the audit log name them
+        /// The key's name. Rules, groups and the audit log know the caller by it
         #[arg(long)]
         name: String,
-        /// When it ends, such as 90d [default: never]
+        /// How long the key lasts, such as 90d [default: it never expires]
         #[arg(long, value_name = "WHEN")]
         expires: Option<String>,
         /// Give it this scope; may be repeated [default: those of its tenant]
@@ -48,14 +48,14 @@ enum Action {
     Rotate {
         /// The key's name
         name: String,
-        /// How long the old secret still works, such as 1h [default: it ends at once]
+        /// How long the old secret still works, such as 1h [default: it stops at once]
         #[arg(long, value_name = "DURATION")]
         overlap: Option<String>,
-        /// When the new one ends [default: when the old one would have]
+        /// How long the new secret lasts [default: it expires when the old one would have]
         #[arg(long, value_name = "WHEN")]
         expires: Option<String>,
     },
-    /// End a key in every replica
+    /// Revoke a key, on all replicas
     Revoke {
         /// The key's name
         name: String,

@@ -41,8 +41,8 @@ use crate::terminal::print;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// What to log: "info" adds three events for each call; "warn,toolbus::stderr=info" is a list
-    /// [default: "info,toolbus::call=off" for serve, and else warnings]
+    /// What to log: a level such as "info", or a list such as "warn,toolbus::stderr=info". "info" logs each call
+    /// [default: "info,toolbus::call=off" for serve, and warnings for other commands]
     #[arg(long, global = true, env = "TOOLBUS_LOG", value_name = "FILTER", help_heading = "Log")]
     log: Option<String>,
     /// How to write the log
@@ -69,7 +69,7 @@ enum Command {
     Prompt(client::Prompt),
     /// Get, wait for or cancel a task
     Task(client::Task),
-    /// Report what about a server will break in real hosts
+    /// Find what would break a server in real hosts
     Lint(lint::Lint),
     /// Sign in to a protected server, and save the token
     Login(login::Login),
@@ -77,7 +77,7 @@ enum Command {
     Explain(explain::Explain),
     /// Record the upstreams' tools in the lock file
     Pin(pin::Pin),
-    /// List, approve or deny the calls that a gateway holds
+    /// List, approve or deny the calls that wait for approval
     Approvals(approvals::Approvals),
     /// Make, list, rotate or revoke callers' keys at a gateway
     Keys(keys::Keys),
@@ -85,9 +85,9 @@ enum Command {
     Usage(usage::Usage),
     /// List or remove the accounts that users have connected at a gateway
     Connections(connections::Connections),
-    /// Move what a gateway has stored
+    /// Copy a gateway's data to another store
     Store(store::Store),
-    /// Print the script that completes this command in a shell
+    /// Print the shell completion script
     #[command(after_help = "Examples:
   toolbus completions bash > ~/.local/share/bash-completion/completions/toolbus
   toolbus completions fish > ~/.config/fish/completions/toolbus.fish

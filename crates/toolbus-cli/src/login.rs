@@ -18,31 +18,31 @@ auth = { grant = \"login\" } uses and refreshes it.")]
 pub(crate) struct Login {
     /// The MCP server's URL
     url: String,
-    /// The URL is that of a REST API, as an upstream with `openapi` reaches it
+    /// Sign in to a REST API, for an upstream with `openapi`
     #[arg(long, requires = "issuer")]
     api: bool,
     /// Ask for this scope besides those that the server names
     #[arg(long)]
     scope: Vec<String>,
-    /// A client that is already registered; its secret, if any, is read from TOOLBUS_CLIENT_SECRET
+    /// The id of a client that is already registered. Its secret is read from TOOLBUS_CLIENT_SECRET
     #[arg(long, value_name = "ID")]
     client_id: Option<String>,
-    /// Take the answer at http://127.0.0.1:PORT/callback [default: any free port]
+    /// Use the redirect URI http://127.0.0.1:PORT/callback [default: any free port]
     #[arg(long, default_value = "0", hide_default_value = true)]
     port: u16,
-    /// Accept only the authorization server that calls itself this
+    /// Accept only the authorization server with this issuer
     #[arg(long, value_name = "URL")]
     issuer: Option<String>,
-    /// Go on although the provider's metadata does not name PKCE, as Entra's and Cognito's do not
+    /// Sign in even if the provider's metadata does not list PKCE. Entra and Cognito need this
     #[arg(long)]
     assume_pkce: bool,
-    /// Send this as the parameter `audience`, as Auth0 wants it
+    /// Send this as the `audience` parameter. Auth0 needs it
     #[arg(long)]
     audience: Option<String>,
-    /// Whose identity provider it is, if its address does not show that
+    /// The vendor of the identity provider, if its address does not show it
     #[arg(long, value_parser = Vendor::NAMED.map(|(name, _)| name))]
     provider: Option<String>,
-    /// Let the server send us to private addresses
+    /// Allow an authorization server at a private address
     #[arg(long)]
     allow_private: bool,
     /// A PEM file of certificates to trust besides the system's

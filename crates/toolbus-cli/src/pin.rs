@@ -17,7 +17,7 @@ pub(crate) struct Pin {
     /// A toolbus.toml that sets `pins`
     #[arg(default_value = "toolbus.toml")]
     file: PathBuf,
-    /// Pin only the tools that fit this, such as "orders/*"; may be repeated
+    /// Pin only the tools that match this pattern, such as "orders/*"; may be repeated
     #[arg(long, value_name = "UPSTREAM/NAME")]
     only: Vec<String>,
     /// Write nothing, and exit with 1 if anything differs

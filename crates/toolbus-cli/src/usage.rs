@@ -15,10 +15,10 @@ Examples:
   toolbus usage --since 7d --by tenant,tool
   toolbus usage --since 2026-03-01 --until 2026-04-01 --by principal --csv > march.csv")]
 pub(crate) struct Usage {
-    /// So long ago, or a day in UTC
+    /// The start of the period: a time before now such as 7d, or a date in UTC
     #[arg(long, value_name = "WHEN", default_value = "7d")]
     since: String,
-    /// In the same form; the day itself is not included [default: now]
+    /// The end of the period, written like --since. That date is not included [default: now]
     #[arg(long, value_name = "WHEN")]
     until: Option<String>,
     /// What to group by

@@ -176,7 +176,7 @@ impl Api {
         let server = operation.server.as_ref().ok_or_else(|| Error::msg(NO_SERVER))?;
         let invalid =
             |why: String| Error::new(ErrorKind::InvalidArguments, format!("invalid arguments for {name:?}:\n- {why}"));
-        if request.arguments().is_some_and(|arguments| aside::is_heavy(arguments.text().as_bytes())) {
+        if request.arguments().is_some_and(aside::is_heavy_value) {
             aside::step_aside(context.principal()).await;
         }
         let arguments = request.arguments().map(|it| it.to_object()).transpose();

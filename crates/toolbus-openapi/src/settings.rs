@@ -101,8 +101,8 @@ impl OpenApi {
         self
     }
 
-    /// Lets the document send requests with credentials to this origin too. By default they go only to that of
-    /// [`OpenApi::url`], or else to that of the document.
+    /// Also allows requests with credentials to this origin. By default, credentials go only to the origin of
+    /// [`OpenApi::url`], or else to the origin of the document.
     pub fn origin(mut self, origin: &str) -> Self {
         let origin = self.parsed(origin);
         self.settings.origins.extend(origin);

@@ -35,7 +35,7 @@ use crate::transport::{Memory, Transport};
 use crate::types::*;
 use crate::{Error, ErrorKind, Next, Result, Revision};
 
-/// The newest revision with a handshake, and the newest without.
+/// The newest legacy revision and the newest stateless one. Run a test with both.
 ///
 /// ```
 /// # use toolbus::testing::ERAS;

@@ -135,7 +135,7 @@ fn read(field: &Shape, typed: &str) -> Result<Json, String> {
         false => one(field, typed)?,
     };
     if let Some(format) = field.keyword("format")
-        && let Ok(rule) = jsonschema::options().should_validate_formats(true).build(&json!({ "format": format }))
+        && let Ok(rule) = jsonschema::draft7::new(&json!({ "format": format }))
         && !rule.is_valid(&typed.into())
     {
         let example = EXAMPLES.iter().find(|(name, _)| *name == format).map(|(_, it)| format!(", such as {it}"));

@@ -28,7 +28,7 @@ pub(crate) struct Target {
     /// Show the negotiation, each message, and the server's stderr
     #[arg(short, long)]
     pub verbose: bool,
-    /// How long the server may go without an answer or progress
+    /// How long to wait for an answer or for progress
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration, help_heading = "Connection")]
     timeout: Duration,
     /// Speak only this revision, or a range such as "..2025-11-25"
@@ -40,7 +40,7 @@ pub(crate) struct Target {
     /// For a URL: a PEM file of certificates to trust besides the system's
     #[arg(long, value_name = "FILE", help_heading = "Connection")]
     ca: Option<PathBuf>,
-    /// For a config: be a caller of this tenant [default: be granted everything]
+    /// For a config: call as this tenant [default: all tools are granted]
     #[arg(long, value_name = "NAME", help_heading = "Connection")]
     tenant: Option<String>,
 }

@@ -14,7 +14,7 @@ use crate::terminal::{print, print_json};
 #[derive(clap::Args)]
 #[command(
     override_usage = "toolbus task [OPTIONS] <get|wait|cancel> TARGET ID",
-    after_help = format!("A task is its caller's alone. One that has failed or was cancelled counts as a failure.
+    after_help = format!("Only the caller who started a task can reach it. The command fails if the task has failed or was cancelled.
 
 {}", help("  toolbus task get http://127.0.0.1:8080/mcp 6f1c…
   toolbus task wait http://127.0.0.1:8080/mcp 6f1c… --json > result.json"))
@@ -32,7 +32,7 @@ pub(crate) struct Task {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Action {
-    /// Show how it is doing, and its result if it has one
+    /// Show its status, and its result if it has one
     Get,
     /// Wait until it ends, answer its questions, and print its result
     Wait,

@@ -32,7 +32,7 @@ const UNLISTED: Rule =
 #[derive(clap::Args)]
 #[command(
     override_usage = "toolbus lint [OPTIONS] TARGET\n       toolbus lint [OPTIONS] -- COMMAND...",
-    after_help = format!("It calls no tool. Of a config, it looks at each server by itself. An error counts as a failure.
+    after_help = format!("It calls no tool. Given a config, it checks each server separately. It fails if it finds an error.
 
 {}", help("  toolbus lint -- ./my-server
   toolbus lint .vscode/mcp.json
@@ -41,7 +41,7 @@ const UNLISTED: Rule =
 pub(crate) struct Lint {
     #[command(flatten)]
     pub target: Target,
-    /// Count a warning as a failure too
+    /// Fail on warnings too
     #[arg(long)]
     strict: bool,
 }

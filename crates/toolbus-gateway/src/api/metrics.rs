@@ -33,10 +33,10 @@ pub(crate) fn add_upstreams(registry: &mut Registry, catalog: &Catalog) {
     per_upstream(
         "upstream_breaker_open",
         "Whether any tenant's calls to any of its replicas are paused",
-        |_, upstream| upstream.hosts().any(|host| host.breakers.is_any_open()).into(),
+        |_, upstream| upstream.hosts().any(|host| host.attempts.breakers.is_any_open()).into(),
     );
     per_upstream("upstream_running_calls", "Calls that wait for it", |_, upstream| {
-        upstream.hosts().map(|host| host.concurrency.running()).sum()
+        upstream.hosts().map(|host| host.attempts.concurrency.running()).sum()
     });
     per_upstream("upstream_instances", "Its processes or sessions for callers", |_, upstream| {
         upstream.hosts().map(|host| host.census().running).sum()

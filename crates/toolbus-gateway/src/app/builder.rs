@@ -29,7 +29,7 @@ use crate::upstream::{Fleet, Routes, discovery};
 const SURVEY: Duration = Duration::from_secs(5);
 const FIRST_KEYS: Duration = Duration::from_secs(1);
 
-/// A gateway with parts that only a program can give it. [`Gateway::builder`] makes one.
+/// Adds your own servers, hooks or store to a gateway before it starts. [`Gateway::builder`] makes one.
 ///
 /// ```
 /// # use toolbus::server::{Server, ToolDef};
@@ -98,8 +98,8 @@ impl GatewayBuilder {
     /// Adds a hook on every final result: of tools, prompts, reads and completions, in every revision, and of
     /// tasks and composites' steps too. It returns the result to pass on, or an error that withholds it.
     ///
-    /// A result that it changes must still fit the tool's output schema. The result of a task that an upstream
-    /// keeps passes it each time that the caller asks for it.
+    /// A changed result must still fit the tool's output schema. If an upstream keeps a task, the hook runs each time
+    /// that the caller fetches its result.
     pub fn on_result<F>(mut self, hook: impl Fn(CallInfo, Payload) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Payload>> + Send + 'static,

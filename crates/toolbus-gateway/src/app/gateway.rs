@@ -59,8 +59,8 @@ impl Gateway {
         Self::start(config).await
     }
 
-    /// Puts another config in force, all at once. Running calls finish, and upstreams whose
-    /// settings are the same keep their processes. After an error, the old config stays.
+    /// Applies another config, all at once. Running calls finish. An upstream whose settings have not changed keeps its
+    /// processes. After an error, the old config stays.
     pub fn reload(&self, config: Config) -> Result<()> {
         self.reloader.reload(config)
     }
@@ -78,8 +78,9 @@ impl Gateway {
         Ok(())
     }
 
-    /// The routes to merge into an axum app: `/mcp`, `/sse`, the named endpoints, the OAuth resource metadata and, where the config has a login
-    /// or users' own accounts, the routes of those. They check the config's keys and tokens, and its `allowed_hosts` and `allowed_origins`.
+    /// The gateway's routes, to merge into an axum app. They are `/mcp`, `/sse`, the named endpoints, the OAuth
+    /// resource metadata, and the routes for sign-in and users' accounts if the config has those. They enforce the
+    /// config's keys, tokens, `allowed_hosts` and `allowed_origins`.
     ///
     /// ```no_run
     /// # async fn demo(gateway: toolbus_gateway::Gateway) -> toolbus::Result<()> {
@@ -151,8 +152,9 @@ impl Gateway {
         self.listen_for_admins(&address, Pass::None).await.map(Some)
     }
 
-    /// [`Gateway::serve_admin`] for any config. It returns a link that lets one browser in as an operator.
-    /// Without an `address` here or in the config, it takes port 8081 of loopback, or else any free one.
+    /// Like [`Gateway::serve_admin`], but the config needs no `[admin]`. It returns a link that lets one browser in as
+    /// an operator. If neither `address` nor the config gives an address, it uses port 8081 on loopback, or else any
+    /// free port.
     pub async fn serve_console(&mut self, address: Option<&str>) -> Result<String> {
         let ((secret, pass), given) = (Pass::draw(Pass::Link)?, address.map(String::from).or(self.admin_address()));
         let is_free = || std::net::TcpListener::bind(ADMIN_ADDRESS).is_ok();

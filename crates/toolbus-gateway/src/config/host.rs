@@ -107,7 +107,7 @@ pub(super) struct Purpose<'a> {
     pub tenant: Option<&'a str>,
 }
 
-fn id_of(digest: Sha256) -> HostId {
+pub(super) fn id_of(digest: Sha256) -> HostId {
     digest.finalize()[..8].iter().fold(0, |id, byte| id << 8 | u64::from(*byte))
 }
 

@@ -174,8 +174,8 @@ impl Config {
         Ok(around.findings())
     }
 
-    /// A client's list of servers, or an OpenAPI document, as the text of a `toolbus.toml`, and the warnings about
-    /// it. Variables stay variables.
+    /// Converts a client's list of servers, or an OpenAPI document, to the text of a `toolbus.toml`. It also returns
+    /// warnings. Variables are not filled in.
     pub fn import(path: impl AsRef<Path>) -> Result<(String, Vec<String>)> {
         let (path, around) = (path.as_ref(), Surroundings::new(&from_environment, true));
         let root = around.keep(tree(&text_of(path, &around)?, path, &around));
@@ -196,7 +196,7 @@ impl Config {
         format!("{:#}", schema::document())
     }
 
-    /// What in the file is probably not meant.
+    /// Settings that are valid, but probably not what you meant.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

@@ -202,7 +202,7 @@ impl<'a> Evaluator<'a> {
             trace.iter_mut().for_each(|trace| trace.truncate(traced));
             let mut evaluator = Evaluator::new(context.principal(), trace.as_deref_mut());
             if let Some(arguments) = arguments {
-                may_read(arguments.text()).then_some(())?;
+                may_read(arguments).then_some(())?;
                 evaluator.facts.set("args", arguments.clone());
             }
             Some(

@@ -8,7 +8,7 @@ use toolbus::unstable::Node;
 use toolbus::{Json, Payload};
 
 use crate::config::{Check, GuardAction, GuardConfig, Matcher};
-use crate::model::redaction::{Editor, Layout, Step, replace, rewrite};
+use crate::model::redaction::{Editor, Layout, Signs, Step, replace, rewrite};
 
 /// The values that a path has named are looked for in the text too: those of these lengths, up to this many bytes in all.
 const COPIES: (std::ops::RangeInclusive<usize>, usize) = (4..=4096, 1 << 20);
@@ -89,17 +89,21 @@ impl Editor for Scan<'_> {
             .filter(|_| key.is_some())
             .map(|all| all.find_iter(given).map(|it| it.range()).filter(is_whole));
         let mut changed = copies.and_then(|found| replace(given, found, "[redacted]")).map(|(text, _)| text);
+        let mut signs = Signs::of(changed.as_deref().unwrap_or(given));
         for (check, total) in self.checks.iter().zip(&mut self.counts) {
             let (Matcher::Text(detector), text) = (&check.matcher, changed.as_deref().unwrap_or(given)) else {
                 continue;
             };
+            if !detector.may_find(signs) {
+                continue;
+            }
             let mut alone = detector.find(text).peekable();
             let under_key =
                 if alone.peek().is_none() { detector.find_under(key.unwrap_or_default(), text) } else { Vec::new() };
             let mut found = alone.chain(under_key).peekable();
             let replaced = found.peek().is_some().then(|| replace(text, found, &placeholder(check))).flatten();
             if let Some((text, count)) = replaced {
-                (changed, *total) = (Some(text), *total + count);
+                (signs, changed, *total) = (Signs::of(&text), Some(text), *total + count);
             }
         }
         changed

@@ -55,7 +55,8 @@ impl ModelApi {
         }
     }
 
-    /// A tool's input schema under this API's rules. A constraint that those forbid moves into the description.
+    /// Converts a tool's input schema to one that this API accepts. A constraint that the API forbids moves into the
+    /// description.
     pub fn schema(self, tool: &Tool) -> Value {
         schema::write(&tool.input_schema, self.dialect()).0
     }
@@ -84,7 +85,8 @@ impl ModelApi {
         }
     }
 
-    /// What a model has written for [`ModelApi::schema`], as the tool takes it. `written` is an object, or its text.
+    /// Converts the arguments that a model wrote for [`ModelApi::schema`] to those that the tool takes. `written` is an
+    /// object, or the text of one.
     pub fn arguments(self, tool: Option<&Tool>, written: &Value) -> Result<Json> {
         let unfit =
             |why: String| Error::msg(format!("the arguments are no JSON object ({why}), so the tool has not run"));

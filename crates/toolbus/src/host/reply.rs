@@ -15,9 +15,9 @@ const IMAGE_TYPES: [&str; 3] = ["image/jpeg", "image/png", "image/webp"];
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Reply {
-    /// It is never empty, and says where each image belongs.
+    /// The result's text. It is never empty, and it marks where each image belongs.
     pub text: String,
-    /// Those in JPEG, PNG or WebP.
+    /// The result's images in JPEG, PNG or WebP.
     pub images: Vec<Image>,
     /// Whether the tool has failed.
     pub is_error: bool,

@@ -22,8 +22,8 @@ use crate::{Error, ErrorKind, Json, Result};
 
 /// Connects to many servers, and offers their tools as `server__tool`. Clones share the connections.
 ///
-/// A server that is down is tried again in the background, and holds up no other. A change of a server's tools applies
-/// by itself.
+/// A server that is down is retried in the background, and does not delay the others. When a server's tools change, the
+/// toolbox follows.
 ///
 /// ```no_run
 /// # use toolbus::{host::Toolbox, prelude::*};
@@ -79,7 +79,8 @@ impl ToolboxBuilder {
         self.members.push(member);
     }
 
-    /// Sets how long [`connect`](Self::connect) waits for slow servers, whose tools then come later. The default is 30 s.
+    /// Sets how long [`connect`](Self::connect) waits for slow servers. The tools of a slower server are added when it
+    /// is ready. The default is 30 s.
     pub fn startup_wait(self, startup_wait: Duration) -> Self {
         Self { startup_wait, ..self }
     }
@@ -138,12 +139,13 @@ impl Toolbox {
         self.entries().into_iter().map(|(tool, ..)| tool).collect()
     }
 
-    /// The same, as the value for `tools` in a request to this API.
+    /// The tools of all servers, as the value of `tools` in a request to this API.
     pub fn tools_for(&self, api: ModelApi) -> Value {
         api.tools(&self.tools())
     }
 
-    /// Calls a tool by its name here. Every failure is a result that the model can read.
+    /// Calls a tool by the name that [`Toolbox::tools`] gives it. Every failure becomes a result that the model can
+    /// read.
     pub async fn call(&self, name: &str, arguments: impl Into<Json>) -> CallToolResult {
         let failure = |error: Error| CallToolResult::new([Content::from(format!("{error:#}"))]).is_error(true);
         let (all, arguments) = (self.entries(), arguments.into());

@@ -63,7 +63,7 @@ pub fn children(skill: &Skill, folder: &str) -> Option<Vec<Resource>> {
     Some(all).filter(|all| !all.is_empty())
 }
 
-/// Why the Agent Skills specification, or a host's limits, do not allow this skill.
+/// Why this skill breaks the Agent Skills specification or a host's limits, if it does.
 ///
 /// ```
 /// # use toolbus::{skills, types::Skill};

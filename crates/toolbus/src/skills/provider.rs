@@ -19,10 +19,10 @@ const POLL: Duration = Duration::from_secs(1);
 /// A time of change that is further ahead is left out.
 const LONGEST_SKEW: Duration = Duration::from_secs(86_400);
 
-/// Offers each folder with a `SKILL.md` in or below a folder as a skill.
+/// Serves the skills in a folder. A skill is any folder, at or below that one, that has a `SKILL.md`.
 ///
-/// An edit applies within a few seconds. A fault stops the server from starting. Later, it is logged as a warning, and
-/// the earlier skills stay.
+/// An edit applies within a few seconds. An invalid skill stops the server from starting. If a skill becomes invalid
+/// later, a warning is logged and the earlier skills stay.
 ///
 /// ```
 /// # use toolbus::prelude::*;

@@ -9,8 +9,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// Reads the files of the skills that [`Client::list_skills`] and [`Client::get_skill`] give.
 ///
-/// Each file is held to the entry that you pass. If the skill has changed since, the read fails. Then get its entry again,
-/// and ask the user again if they had approved it.
+/// Each file is checked against the entry that you pass, so the read fails if the skill has changed since. In that
+/// case, get its entry again. If the user had approved the skill, ask them again.
 ///
 /// ```
 /// # use toolbus::prelude::*;

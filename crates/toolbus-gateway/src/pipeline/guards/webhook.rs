@@ -1,4 +1,4 @@
-//! Asking a guard's service. `docs/guards.md` has the contract.
+//! Asking a guard's service. `docs/gateway/guards.md` has the contract.
 
 use http::header::CONTENT_TYPE;
 use serde_json::json;
