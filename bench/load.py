@@ -49,6 +49,8 @@ class Figures:
     p50_millis: float
     p99_millis: float
     megabytes: float
+    # The CPU time of each run, where this is the median of several.
+    runs: tuple[float, ...] = ()
 
 
 Side = Callable[[], Figures]
@@ -71,9 +73,12 @@ class Bench:
 
     def medians(self, sides: Mapping[str, Side]) -> dict[str, Figures]:
         """After a warm-up, the sides take turns."""
-        rounds = [[astuple(side()) for side in sides.values()] for _ in range(1 + self.rounds)][1:]
-        runs = dict(zip(sides, zip(*rounds, strict=True), strict=True))
-        return {name: Figures(*map(statistics.median, zip(*own, strict=True))) for name, own in runs.items()}
+        rounds = [[astuple(side())[:5] for side in sides.values()] for _ in range(1 + self.rounds)][1:]
+        figures = {}
+        for name, runs in zip(sides, zip(*rounds, strict=True), strict=True):
+            cpu, rate, p50, p99, megabytes = map(statistics.median, zip(*runs, strict=True))
+            figures[name] = Figures(cpu, rate, p50, p99, megabytes, tuple(run[0] for run in runs))
+        return figures
 
     def http(self, server: Running, *requests: Request) -> Side:
         return partial(self._over_http, server, requests)

@@ -18,21 +18,31 @@ def number(value: float) -> str:
     return f"{value:,.1f}" if value < 100 else f"{value:,.0f}"
 
 
-def compare(rows: Rows, peer: str, targets: list[float]) -> None:
-    """Prints the CPU time of all sides with our ratio to the peer, and then their other figures."""
+def ratio(ours: Figures, theirs: Figures) -> str:
+    """That of the medians, with the least and the most of any one round."""
+    rounds = [a / b for a, b in zip(ours.runs, theirs.runs, strict=True)]
+    return f"{ours.cpu_micros / theirs.cpu_micros:.2f} ({min(rounds):.2f} to {max(rounds):.2f})"
+
+
+def compare(rows: Rows, *peers: str) -> None:
+    """Prints the CPU time of all sides, our ratio to each of the peers, and the other figures of the first row."""
     names = list(dict.fromkeys(name for sides in rows.values() for name in sides))
     costs = [
         [work, *(number(sides[name].cpu_micros) if name in sides else "" for name in names)]
-        + [f"{sides['toolbus'].cpu_micros / sides[peer].cpu_micros:.2f}", str(target)]
-        for (work, sides), target in zip(rows.items(), targets, strict=True)
-    ]
-    table(["µs of CPU per request", *names, f"toolbus / {peer}", "Target"], costs)
-    others = [
-        [f"{work}, {name}", number(it.per_second), f"{it.p50_millis:.2f}", f"{it.p99_millis:.2f}", number(it.megabytes)]
         for work, sides in rows.items()
+    ]
+    table(["µs of CPU per request", *names], costs)
+    ratios = [
+        [work, *(ratio(sides["toolbus"], sides[peer]) if peer in sides else "" for peer in peers)]
+        for work, sides in rows.items()
+    ]
+    table(["toolbus against", *peers], ratios)
+    work, sides = next(iter(rows.items()))
+    others = [
+        [name, number(it.per_second), f"{it.p50_millis:.2f}", f"{it.p99_millis:.2f}", number(it.megabytes)]
         for name, it in sides.items()
     ]
-    table(["", "Requests/s", "p50, ms", "p99, ms", "Peak MB"], others)
+    table([work, "Requests/s", "p50, ms", "p99, ms", "Peak MB"], others)
 
 
 def chart(rows: Rows, path: Path) -> None:

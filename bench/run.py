@@ -17,6 +17,7 @@ import sdk
 from field import field
 from footprint import footprint
 from load import Bench
+from memory import memory
 from neighbour import neighbour
 from openapi import documents, openapi
 from processes import ROOT, build
@@ -31,6 +32,9 @@ PARTS = {
     "hop": hop.beside_peers,
     "field": field,
     "forms": hop.forms,
+    "guards": hop.guards,
+    "rest": hop.rest,
+    "memory": memory,
     "tenants": tenants,
     "stores": stores,
     "neighbour": neighbour,
@@ -40,20 +44,22 @@ PARTS = {
     "footprint": footprint,
     "openapi": openapi,
     "search": search,
-    "documents": documents,
 }
+# This one checks that public documents convert, and measures no speed. It runs only when it is named.
+CHECKS = {"documents": documents}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} [default: all]")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} [default: all], or documents")
     parser.add_argument("--seconds", type=int, default=1, help="the length of one run")
     parser.add_argument("--rounds", type=int, default=9, help="the runs of each side, of which the median counts")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the small calls of `server` and `hop`, as SVG")
     parser.add_argument("--keep-peers", action="store_true", help="use the peers as they were last built")
     options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(PARTS)}")
+    parts = PARTS | CHECKS
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(parts)}")
     if missing := [tool for tool in ("wrk", "taskset", "prlimit") if not shutil.which(tool)]:
         sys.exit(f"install {' and '.join(missing)} first")
 
@@ -62,7 +68,7 @@ def main() -> None:
     drawn: Rows = {}
     with tempfile.TemporaryDirectory() as folder:
         for part in options.parts or PARTS:
-            drawn |= PARTS[part](Bench(options.seconds, options.rounds, Path(folder)))
+            drawn |= parts[part](Bench(options.seconds, options.rounds, Path(folder)))
     if options.chart:
         chart(drawn, options.chart)
 

@@ -58,7 +58,7 @@ def server(bench: Bench) -> Rows:
             rows[name] = own.medians(over_http(own, stack, programs, work))
     with ExitStack() as stack:
         rows["stdio, 64 calls in flight"] = bench.medians(over_stdio(bench, stack))
-    compare(rows, "rmcp", [0.45, 0.55, 0.5, 0.8, 0.35, 0.5])
+    compare(rows, "rmcp", "Floor")
     return {"CPU time of a server for a small call": rows["Small call"]}
 
 
@@ -69,6 +69,6 @@ def client(bench: Bench) -> Rows:
         programs: list[Command] = [[OURS / "bench-client", "alone"], [PEERS / "rmcp-client"]]
         rounds = [[timed([*on_cores(0), *it, url, str(calls)])[1] for it in programs] for _ in range(bench.rounds)]
     ours, theirs = (statistics.median(column) / calls * 1e6 for column in zip(*rounds, strict=True))
-    heading = ["µs of a client's CPU per call", "toolbus", "rmcp", "toolbus / rmcp", "Target"]
-    table(heading, [["Small call", number(ours), number(theirs), f"{ours / theirs:.2f}", "0.6"]])
+    heading = ["µs of a client's CPU per call", "toolbus", "rmcp", "toolbus / rmcp"]
+    table(heading, [["Small call", number(ours), number(theirs), f"{ours / theirs:.2f}"]])
     return {}

@@ -5,6 +5,7 @@ use std::io::{BufRead, Write};
 use bench_peers::{Outcome, flag};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
+use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Request, Response};
 
 #[tokio::main(flavor = "current_thread")]
@@ -13,7 +14,9 @@ async fn main() -> Outcome {
     let Some(address) = flag("--listen") else { return lines(reply) };
     let answer = move |request: Request<Incoming>| async move {
         request.into_body().collect().await?.to_bytes();
-        hyper::Result::Ok(Response::new(Full::new(Bytes::from_static(reply))))
+        let mut response = Response::new(Full::new(Bytes::from_static(reply)));
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        hyper::Result::Ok(response)
     };
     bench_peers::serve(&address, hyper::service::service_fn(answer)).await
 }
