@@ -13,28 +13,38 @@ pub use sample::sample;
 mod snippets {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
-    #[doc = include_str!("../../../docs/servers.md")]
-    struct Servers;
-    #[doc = include_str!("../../../docs/openapi.md")]
-    struct RestApis;
-    #[doc = include_str!("../../../docs/apps.md")]
-    struct Apps;
-    #[doc = include_str!("../../../docs/skills.md")]
-    struct Skills;
-    #[doc = include_str!("../../../docs/clients.md")]
-    struct Clients;
-    #[doc = include_str!("../../../docs/hosts.md")]
-    struct Hosts;
-    #[doc = include_str!("../../../docs/context.md")]
-    struct Context;
-    #[doc = include_str!("../../../docs/authorization.md")]
-    struct Authorization;
-    #[doc = include_str!("../../../docs/tasks.md")]
-    struct Tasks;
-    #[doc = include_str!("../../../docs/stores.md")]
-    struct Stores;
-    #[doc = include_str!("../../../docs/embedding.md")]
-    struct Embedding;
-    #[doc = include_str!("../../../docs/coming-from.md")]
-    struct ComingFrom;
+    #[doc = include_str!("../../../docs/gateway/embedding.md")]
+    struct GatewayEmbedding;
+    #[doc = include_str!("../../../docs/host/auth.md")]
+    struct HostAuth;
+    #[doc = include_str!("../../../docs/host/clients.md")]
+    struct HostClients;
+    #[doc = include_str!("../../../docs/host/hosts.md")]
+    struct HostHosts;
+    #[doc = include_str!("../../../docs/host/tutorial.md")]
+    struct HostTutorial;
+    #[doc = include_str!("../../../docs/server/apps.md")]
+    struct ServerApps;
+    #[doc = include_str!("../../../docs/server/auth.md")]
+    struct ServerAuth;
+    #[doc = include_str!("../../../docs/server/coming-from.md")]
+    struct ServerComingFrom;
+    #[doc = include_str!("../../../docs/server/context.md")]
+    struct ServerContext;
+    #[doc = include_str!("../../../docs/server/filters.md")]
+    struct ServerFilters;
+    #[doc = include_str!("../../../docs/server/questions.md")]
+    struct ServerQuestions;
+    #[doc = include_str!("../../../docs/server/resources.md")]
+    struct ServerResources;
+    #[doc = include_str!("../../../docs/server/serving.md")]
+    struct ServerServing;
+    #[doc = include_str!("../../../docs/server/skills.md")]
+    struct ServerSkills;
+    #[doc = include_str!("../../../docs/server/tasks.md")]
+    struct ServerTasks;
+    #[doc = include_str!("../../../docs/server/tools.md")]
+    struct ServerTools;
+    #[doc = include_str!("../../../docs/server/tutorial.md")]
+    struct ServerTutorial;
 }

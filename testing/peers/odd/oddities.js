@@ -7,7 +7,7 @@
 // text       (json, request) => the text to send in its place
 // http       (exchange) => true if it has answered
 // cause      what the gateway's error says, where it refuses this too
-// gap        the gateway refuses it although an official client does not; docs/compatibility.md says why
+// gap        the gateway refuses it although an official client does not; docs/reference/compatibility.md says why
 
 import { brotliCompressSync, deflateSync, gzipSync, zstdCompressSync } from "node:zlib";
 

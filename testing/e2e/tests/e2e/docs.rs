@@ -14,12 +14,45 @@ fn schema() -> Value {
     serde_json::from_str(&Config::schema()).unwrap()
 }
 
+fn read(path: &str) -> String {
+    std::fs::read_to_string(root().join(path)).unwrap()
+}
+
+/// The pages in the table of contents.
+fn pages() -> BTreeSet<String> {
+    read("docs/SUMMARY.md").split("](").skip(1).map(|rest| rest.split(')').next().unwrap().into()).collect()
+}
+
+/// The parts of a config that a page builds up in steps.
+fn config_of(page: &str) -> Vec<String> {
+    read(page).split("```").filter_map(|block| block.strip_prefix("toml\n")).map(String::from).collect()
+}
+
+#[test]
+fn every_page_is_in_the_table_of_contents_and_its_rust_is_compiled() {
+    let mut found = BTreeSet::new();
+    for folder in ["", "gateway/", "server/", "host/", "reference/", "contributing/"] {
+        let names = std::fs::read_dir(root().join("docs").join(folder)).unwrap().map(|it| it.unwrap().file_name());
+        let names = names.map(|name| format!("{folder}{}", name.display()));
+        found.extend(names.filter(|name| name.ends_with(".md") && name != "SUMMARY.md"));
+    }
+    assert_eq!(found, pages());
+    for page in found.iter().filter(|page| read(&format!("docs/{page}")).contains("```rust")) {
+        assert!(read("testing/e2e/src/lib.rs").contains(&format!("/docs/{page}\"")), "{page}");
+    }
+}
+
+#[test]
+fn the_steps_of_the_rollout_guide_add_up_to_its_example() {
+    let mut parts = config_of("docs/gateway/rollout.md");
+    parts.sort_by_key(|part| part.starts_with('['));
+    assert_eq!(toml::from_str::<Value>(&parts.concat()), toml::from_str(&read("examples/company.toml")));
+}
+
 #[test]
 fn every_config_snippet_is_valid_and_fits_the_schema() {
-    let pages = std::fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = pages.filter(|path| path.extension().unwrap() == "md");
-    let mut snippets = vec![std::fs::read_to_string(root().join("examples/toolbus.toml")).unwrap()];
-    for text in pages.chain([root().join("README.md")]).map(|page| std::fs::read_to_string(page).unwrap()) {
+    let mut snippets = vec![read("examples/toolbus.toml"), config_of("docs/gateway/tutorial.md").concat()];
+    for text in pages().iter().map(|page| read(&format!("docs/{page}"))).chain([read("README.md")]) {
         let blocks =
             text.split("```").filter_map(|block| block.strip_prefix("toml\n").or(block.strip_prefix("json\n")));
         snippets.extend(
@@ -30,11 +63,15 @@ fn every_config_snippet_is_valid_and_fits_the_schema() {
                 .map(String::from),
         );
     }
-    assert!(snippets.len() >= 8);
+    assert!(snippets.len() >= 30);
     let schema = jsonschema::validator_for(&schema()).unwrap();
     for snippet in snippets {
         let variable = |name: &str| {
-            Some(if name == "XDG_CACHE_HOME" { "/cache".into() } else { format!("0123456789abcdef{name}") })
+            Some(match name {
+                "XDG_CACHE_HOME" => "/cache".into(),
+                _ if name.ends_with("_URL") => "https://example.com".into(),
+                _ => format!("0123456789abcdef{name}"),
+            })
         };
         let config = Config::parse(&snippet, "snippet", variable);
         assert_eq!(config.unwrap_or_else(|error| panic!("{error}\n{snippet}")).warnings(), [""; 0]);
@@ -60,9 +97,8 @@ fn tables(schema: &Value, path: &str, found: &mut BTreeMap<String, BTreeSet<Stri
 
 /// The keys in the first column of each section, by the section's table.
 fn reference() -> BTreeMap<String, BTreeSet<String>> {
-    let page = |name| std::fs::read_to_string(root().join("docs").join(name)).unwrap();
-    let text =
-        format!("{}\n## `[limits]`\n{}", page("config.md"), page("limits.md").split("## Shares").next().unwrap());
+    let (config, limits) = (read("docs/gateway/config.md"), read("docs/reference/limits.md"));
+    let text = format!("{config}\n## `[limits]`\n{}", limits.split("## Shares").next().unwrap());
     let (mut sections, mut section) = (BTreeMap::<_, BTreeSet<_>>::new(), String::new());
     for line in text.lines() {
         if let Some(heading) = line.strip_prefix("## `") {

@@ -1,5 +1,5 @@
 //! Tests over real transports and processes. Names such as `s9_` and `g4_` group the tests of one
-//! kind of fault; `docs/testing.md` lists them.
+//! kind of fault; `docs/contributing/testing.md` lists them.
 #![cfg(unix)]
 
 mod auth;

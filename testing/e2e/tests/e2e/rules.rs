@@ -1,4 +1,4 @@
-//! The invariants in `docs/architecture.md` that the source itself shows.
+//! The invariants in `docs/contributing/architecture.md` that the source itself shows.
 
 use std::path::{Path, PathBuf};
 

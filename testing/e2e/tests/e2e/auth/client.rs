@@ -95,7 +95,7 @@ async fn saved_tokens_are_private_and_versioned() {
 async fn v1_saved_tokens_open_and_refresh() {
     let (issuer, dir) = (Issuer::start().await, tempfile::tempdir().unwrap());
     let url = guarded(|auth| auth.issuer(&issuer.url)).await;
-    let text = String::from_utf8(fixture_v1("tokens.json")).unwrap();
+    let text = String::from_utf8(fixture("v1/tokens.json")).unwrap();
     let text = text.replace("https://login.example.com", &issuer.url).replace("https://example.com/mcp", &url);
     let name = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&issuer.url));
     std::fs::write(dir.path().join(format!("{name}.json")), text).unwrap();

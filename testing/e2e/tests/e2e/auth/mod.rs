@@ -12,6 +12,7 @@ pub mod issuer;
 mod login;
 mod providers;
 mod real_provider;
+mod rollout;
 mod server;
 mod settings;
 

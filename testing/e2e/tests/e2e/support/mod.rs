@@ -228,8 +228,8 @@ pub fn file(name: &str, text: &str) -> (tempfile::TempDir, String) {
 }
 
 /// A file as version 1 of its format has it. These are never written again.
-pub fn fixture_v1(name: &str) -> Vec<u8> {
-    std::fs::read(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1").join(name)).unwrap()
+pub fn fixture(path: &str) -> Vec<u8> {
+    std::fs::read(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(path)).unwrap()
 }
 
 /// `toolbus serve` as a process, once it has printed its snippet.
