@@ -1,6 +1,6 @@
 //! A command's `sandbox`, and how the rest of the config confines commands.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::document::Value;
 use super::host::id_of;
 use super::reader::{Field, Table};
-use super::{CommandConfig, Config, HostConfig, StoreConfig, Target, store};
+use super::{CommandConfig, Config, HostConfig, StoreConfig, Target, VariantConfig, store};
 
 #[derive(Clone)]
 pub(super) enum SandboxSetting {
@@ -46,7 +46,7 @@ pub(crate) struct OwnFiles {
     pub sandboxes: Option<PathBuf>,
 }
 
-/// A command that one tenant has settings of its own for.
+/// What one tenant has set for a command.
 pub(crate) struct TenantsCommand {
     pub tenant: Arc<str>,
     pub command: CommandConfig,
@@ -163,24 +163,59 @@ fn root_paths(host: &HostConfig) -> Vec<PathBuf> {
     host.roots.iter().filter_map(|root| url::Url::parse(&root.uri).ok()?.to_file_path().ok()).collect()
 }
 
+/// The paths in its `roots` and its `sandbox`.
+fn listed_paths(host: &HostConfig, command: &CommandConfig) -> Vec<PathBuf> {
+    let mut listed = root_paths(host);
+    if let SandboxSetting::Given(SandboxConfig { read, write, .. }) = &command.sandbox {
+        listed.extend(read.iter().chain(write).flatten().cloned());
+    }
+    listed
+}
+
+fn commands(variants: &[VariantConfig]) -> impl Iterator<Item = (&HostConfig, &CommandConfig)> {
+    variants.iter().flat_map(|variant| &variant.hosts).filter_map(|host| match &host.target {
+        Target::Command(command) => Some((&**host, command)),
+        _ => None,
+    })
+}
+
+impl TenantsCommand {
+    /// Leaves out what it has only taken over from the upstream's settings for all tenants.
+    fn less(mut self, (host, common): (&HostConfig, &CommandConfig)) -> Self {
+        let listed = listed_paths(host, common);
+        self.listed.retain(|path| !listed.contains(path));
+        self.command.arguments.retain(|argument| !common.arguments.contains(argument));
+        self.command.variables.retain(|variable| !common.variables.contains(variable));
+        self.command.has_cwd &= self.command.dir != common.dir;
+        self
+    }
+
+    /// Other processes restart when these change, so a value that can be no path is left out.
+    fn possible_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let CommandConfig { arguments, variables, dir, has_cwd, .. } = &self.command;
+        let values = arguments.iter().chain(variables.iter().map(|(_, value)| value));
+        let paths = values.filter(|value| value.contains('/') && !value.starts_with("http")).map(PathBuf::from);
+        paths.chain(dir.clone().filter(|_| *has_cwd)).chain(self.listed.clone())
+    }
+}
+
 fn tenants_commands(config: &Config) -> TenantsCommands {
-    let (mut all, mut texts) = (Vec::new(), BTreeSet::new());
+    let common = HashMap::<_, _>::from_iter(config.upstreams.iter().map(|it| (&it.source.name, &it.variants)));
+    let mut all = Vec::new();
     for tenant in config.tenants.iter().flat_map(|tenants| &tenants.all) {
-        for host in tenant.upstreams.values().flatten().flat_map(|variant| &variant.hosts) {
-            let (Target::Command(command), true) = (&host.target, host.is_one_tenants) else { continue };
-            let mut listed = root_paths(host);
-            if let SandboxSetting::Given(SandboxConfig { read, write, .. }) = &command.sandbox {
-                listed.extend(read.iter().chain(write).flatten().cloned());
+        for (upstream, variants) in &tenant.upstreams {
+            for (host, command) in commands(variants).filter(|(host, _)| host.is_one_tenants) {
+                let listed = listed_paths(host, command);
+                let whole = TenantsCommand { tenant: tenant.name.clone(), command: command.clone(), listed };
+                all.push(
+                    common.get(upstream).into_iter().flat_map(|it| commands(it)).fold(whole, TenantsCommand::less),
+                );
             }
-            // Other processes restart when these change, so a value that can be no path is left out.
-            let values = command.arguments.iter().chain(command.variables.iter().map(|(_, value)| value));
-            let paths = values.filter(|value| value.contains('/') && !value.starts_with("http")).map(PathBuf::from);
-            let cwd = command.dir.clone().filter(|_| command.has_cwd);
-            texts.extend(paths.chain(cwd).chain(listed.clone()).map(|path| (tenant.name.clone(), path)));
-            all.push(TenantsCommand { tenant: tenant.name.clone(), command: command.clone(), listed });
         }
     }
-    TenantsCommands { all, fingerprint: id_of(Sha256::new_with_prefix(format!("{texts:?}"))) }
+    let paths = BTreeSet::from_iter(all.iter().flat_map(|it| it.possible_paths().map(|path| (&it.tenant, path))));
+    let fingerprint = id_of(Sha256::new_with_prefix(format!("{paths:?}")));
+    TenantsCommands { all, fingerprint }
 }
 
 /// Confines each command that has a `sandbox`, and every other if the config restricts anything.
