@@ -137,29 +137,31 @@ async fn a_new_key_with_the_name_of_a_revoked_one_has_none_of_its_accounts() {
     };
     let holder = async |made: &Value| client(MODERN).connect(bearing(&rig.url, made["key"].as_str().unwrap())).await;
     let first = post("", json!({ "name": "kim" })).await;
-    enter(&link(&holder(&first).await.unwrap(), "up__one").await, first["key"].as_str().unwrap(), "good").await;
-    assert_eq!(text(&holder(&post("/kim/rotate", json!({})).await).await.unwrap(), "up__one").await, "GOOD");
+    enter(&link(&holder(&first).await.unwrap(), "up__one").await, first["key"].as_str().unwrap(), "good for kim").await;
+    assert_eq!(text(&holder(&post("/kim/rotate", json!({})).await).await.unwrap(), "up__one").await, "GOOD FOR KIM");
     post("/kim/revoke", json!({})).await;
     link(&holder(&post("", json!({ "name": "kim" })).await).await.unwrap(), "up__one").await;
 }
 
+/// A server in the shell, whose tool says in capitals which token it has got.
+const NEEDS_A_TOKEN: &str = r#"[ -n "$TOKEN" ] || exit 1
+    while read -r line; do
+        id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
+        case "$line" in
+        *'"initialize"'*) result='{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"a","version":"1"}}' ;;
+        *tools/list*) result='{"tools":[{"name":"one","inputSchema":{"type":"object"}}]}' ;;
+        *crash*) exit 1 ;;
+        *quote*) result="{\"content\":[{\"type\":\"text\",\"text\":\"$TOKEN\"}]}" ;;
+        *pid*) result="{\"content\":[{\"type\":\"text\",\"text\":\"$$\"}]}" ;;
+        *tools/call*) result="{\"content\":[{\"type\":\"text\",\"text\":\"$(echo "$TOKEN" | tr a-z A-Z)\"}]}" ;;
+        *) continue ;;
+        esac
+        echo "{\"jsonrpc\":\"2.0\",\"id\":$id,\"result\":$result}"
+    done"#;
+
 #[tokio::test]
 async fn a_token_goes_into_a_variable_of_the_users_own_process_which_fails_and_ends_alone() {
-    let script = r#"[ -n "$TOKEN" ] || exit 1
-        while read -r line; do
-            id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
-            case "$line" in
-            *'"initialize"'*) result='{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"a","version":"1"}}' ;;
-            *tools/list*) result='{"tools":[{"name":"one","inputSchema":{"type":"object"}}]}' ;;
-            *crash*) exit 1 ;;
-            *quote*) result="{\"content\":[{\"type\":\"text\",\"text\":\"$TOKEN\"}]}" ;;
-            *pid*) result="{\"content\":[{\"type\":\"text\",\"text\":\"$$\"}]}" ;;
-            *tools/call*) result="{\"content\":[{\"type\":\"text\",\"text\":\"$(echo "$TOKEN" | tr a-z A-Z)\"}]}" ;;
-            *) continue ;;
-            esac
-            echo "{\"jsonrpc\":\"2.0\",\"id\":$id,\"result\":$result}"
-        done"#;
-    let upstream = by_script("up", script)
+    let upstream = by_script("up", NEEDS_A_TOKEN)
         + "versions = \"2025-11-25\"\nbreaker_failures = 1\nbreaker_cooldown = \"1h\"\nauth = { grant = \"user_token\", env = \"TOKEN\" }";
     let rig = gateway_at_known_url(&(with_keys() + &upstream)).await;
     let mut browsers = Vec::new();
@@ -280,4 +282,27 @@ fn settings_that_would_mix_accounts_are_refused() {
         "upstreams.up = {{ command = \"sh\", env_file = {variables:?}, auth = {{ grant = \"user_token\", env = \"TOKEN\" }} }}"
     );
     says(parse(&(keys + &upstream)).err().unwrap(), &["`env_file`"]);
+}
+
+/// `auth` has the gateway's and the provider's URLs.
+fn lasting(folder: &std::path::Path, auth: &str) -> String {
+    let login = r#"login = { token_ttl = "36500d", session_ttl = "36500d", "#;
+    format!(
+        "store = \"sqlite://{}/store.db\"\n{}[upstreams.up]\ncommand = \"sh\"\nargs = {}\nversions = \"2025-11-25\"\n\
+         auth = {{ grant = \"user_token\", env = \"TOKEN\" }}",
+        folder.display(),
+        auth.replace("login = { ", login),
+        json!(["-c", NEEDS_A_TOKEN]),
+    )
+}
+
+#[tokio::test]
+async fn v2_a_stored_sign_in_and_account_open_with_the_stores_key_file() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("store.db"), fixture("v2/accounts.sqlite")).unwrap();
+    std::fs::write(folder.path().join("store.db.key"), fixture("v2/accounts.sqlite.key")).unwrap();
+    let ids: Value = serde_json::from_slice(&fixture("v2/accounts-ids.json")).unwrap();
+    let rig = gateway(&lasting(folder.path(), ids["auth"].as_str().unwrap())).await;
+    let ada = client(MODERN).connect(bearing(&rig.url, ids["access_token"].as_str().unwrap())).await.unwrap();
+    assert_eq!(text(&ada, "up__one").await, "TOKEN OF ADA");
 }

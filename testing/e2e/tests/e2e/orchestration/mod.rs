@@ -62,7 +62,10 @@ impl Site {
     async fn new(era: Revision) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let journal = Journal(dir.path().join("journal"));
-        Self { served: serve(Server::new("shop", "1").items(Shop(journal.clone())).versions(era)).await, dir, journal }
+        // The stored fixtures hold a question of this server.
+        let shop = Server::new("shop", "1").secret("the secret of the shop").items(Shop(journal.clone()));
+        let lasting = limits(|it| it.input_timeout = stored::CENTURY);
+        Self { served: serve(shop.limits(lasting).versions(era)).await, dir, journal }
     }
 
     fn path(&self, name: &str) -> String {

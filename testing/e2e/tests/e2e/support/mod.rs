@@ -227,7 +227,7 @@ pub fn file(name: &str, text: &str) -> (tempfile::TempDir, String) {
     (dir, path.to_str().unwrap().into())
 }
 
-/// A file as version 1 of its format has it. These are never written again.
+/// A file as a release has written it. These are never written again.
 pub fn fixture(path: &str) -> Vec<u8> {
     std::fs::read(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(path)).unwrap()
 }

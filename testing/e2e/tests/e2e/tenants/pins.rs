@@ -71,11 +71,13 @@ async fn every_variant_and_tenants_own_server_is_pinned() {
 }
 
 #[tokio::test]
-async fn v1_pins_still_hold_and_still_withhold() {
+async fn v1_and_v2_pins_still_hold_and_still_withhold() {
     let served = serve(desk("Refund any order.", None)).await;
-    let (_dir, path) = file("toolbus.lock", &String::from_utf8(fixture_v1("toolbus.lock")).unwrap());
-    let rig = gateway(&format!("pins = {path:?}\n{}", by_url("pinned", &served.url))).await;
-    assert_eq!(tool_names(&*rig.connect(MODERN).await).await, ["pinned__find"]);
+    for lock in ["v1/toolbus.lock", "v2/toolbus.lock"] {
+        let (_dir, path) = file("toolbus.lock", &String::from_utf8(fixture(lock)).unwrap());
+        let rig = gateway(&format!("pins = {path:?}\n{}", by_url("pinned", &served.url))).await;
+        assert_eq!(tool_names(&*rig.connect(MODERN).await).await, ["pinned__find"], "{lock}");
+    }
 }
 
 #[test]
