@@ -52,7 +52,7 @@ fn assert_about(count: u64, bound: u64) {
 #[test]
 fn a_call_of_a_server() {
     let own = runtime();
-    assert_about(per_call(&own, &Runtime::new().unwrap(), own.block_on(server()), "echo"), 34);
+    assert_about(per_call(&own, &Runtime::new().unwrap(), own.block_on(server()), "echo"), 31);
 }
 
 #[test]
@@ -63,5 +63,5 @@ fn a_hop_with_a_key_a_rate_a_rule_and_metrics() {
         format!("{}[upstreams.up]\nurl = {:?}", include_str!("../../../../bench/ours/gateway.toml"), upstream.url());
     others.spawn(upstream.serve_until(std::future::pending()));
     let gateway = own.block_on(Gateway::start(Config::parse(&config, "toolbus.toml", |_| None).unwrap())).unwrap();
-    assert_about(per_call(&own, &others, own.block_on(gateway.bind(Some("127.0.0.1:0"))).unwrap(), "up__echo"), 87);
+    assert_about(per_call(&own, &others, own.block_on(gateway.bind(Some("127.0.0.1:0"))).unwrap(), "up__echo"), 61);
 }
