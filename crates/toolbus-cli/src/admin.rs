@@ -103,7 +103,7 @@ impl AdminApi {
 }
 
 fn not_an_admin_api(answer: impl std::fmt::Display) -> Error {
-    Error::msg(format!("that is no admin API: it answers {answer}; set --url to `listen` under [admin]"))
+    Error::msg(format!("that is not the admin API: it answers {answer}; set --url to `listen` under [admin]"))
 }
 
 /// A path with those of the parameters that are given.

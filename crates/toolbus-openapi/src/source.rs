@@ -283,7 +283,7 @@ fn refusal(url: &Url, reply: &Fetched) -> String {
     let advice = match (reply.status.as_u16(), elsewhere) {
         (300..=399, Some(other)) => {
             format!(
-                "it sends us on to {}; if you trust that, use it as the URL",
+                "it redirects to {}; if you trust that, use it as the URL",
                 one_line(&other[..Position::AfterPath], 300)
             )
         }

@@ -36,7 +36,7 @@ impl<'a> Location<'a> {
     }
 
     pub fn misshapen(&self) -> Error {
-        fault(format!("the store's URL must read {}, with %XX for signs in the password", self.form))
+        fault(format!("the store's URL must read {}, with %XX for special characters in the password", self.form))
     }
 
     /// Takes an option that names a PEM file, and reads that.

@@ -69,7 +69,7 @@ pub(super) async fn obtain(settings: &OAuth, server: &str, found: &Found, scopes
         Grant::Code(None) => {
             let flags = String::from_iter(scopes.iter().map(|scope| format!(" --scope {}", quoted(scope))));
             return Err(denied(format!(
-                "no saved token will do; run `toolbus login {}{flags}`",
+                "no saved token can be used; run `toolbus login {}{flags}`",
                 server.split('?').next().unwrap_or(server)
             )));
         }
@@ -165,7 +165,7 @@ pub(super) fn check_pkce(settings: &OAuth, provider: &Provider) -> Result<()> {
         return Ok(());
     }
     let advice =
-        if methods.is_none() { "; if it has that, as Entra and Cognito do, say so with `assume_pkce`" } else { "" };
+        if methods.is_none() { "; if it supports PKCE anyway, as Entra and Cognito do, set `assume_pkce`" } else { "" };
     Err(denied(format!(
         "{} does not declare PKCE with S256, without which a code could be stolen{advice}",
         quoted(&provider.issuer)

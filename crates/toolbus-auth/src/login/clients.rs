@@ -170,7 +170,7 @@ impl SignIn {
             }
         }
         Err(unknown(
-            "this application is not registered here, or no longer; remove the server from it, and add it again",
+            "this application is not registered here; remove this server from the application, and add it again",
         ))
     }
 
@@ -208,7 +208,7 @@ impl SignIn {
             )
         })?;
         let client = Client::parse(response.body())
-            .map_err(|error| unknown(format!("the application's metadata is unfit: {error}")))?;
+            .map_err(|error| unknown(format!("the application's metadata is not valid: {error}")))?;
         let has_secret =
             client.token_endpoint_auth_method.as_ref().is_some_and(|method| method.starts_with("client_secret"));
         if client.client_id != id || client.client_name.is_none() || has_secret {

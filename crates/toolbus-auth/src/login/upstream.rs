@@ -135,7 +135,7 @@ impl SignIn {
         );
         match subject {
             None if nonce.is_none() && (token.refresh.is_none() || provider.vendor == Vendor::GitHub) => {
-                return Err(has_left("the provider no longer takes its token"));
+                return Err(has_left("the provider no longer accepts its token"));
             }
             None => return Ok(None),
             Some(subject) if other.is_some_and(|other| other != subject) => {
@@ -211,10 +211,12 @@ impl SignIn {
         let Some((name, _)) = self.login.claims.iter().find(|(name, value)| !person.has_claim(name, value)) else {
             return Ok(());
         };
-        tracing::warn!("{} may not sign in, since their claim {name:?} does not fit", quoted(person.subject()));
+        tracing::warn!("{} may not sign in, since their claim {name:?} does not match", quoted(person.subject()));
         Err(refusal(
             "invalid_grant",
-            format!("this account is not let in here, since its {name:?} does not fit; use your company's"),
+            format!(
+                "this account is not let in here, since its claim {name:?} does not match; use your company's account"
+            ),
         ))
     }
 }

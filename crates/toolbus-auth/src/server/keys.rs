@@ -73,8 +73,9 @@ impl KeySet {
             return failure.clone().map_or(Ok(()), Err);
         }
         let outcome = fetch(&settings).await.map(|keys| *self.0.keys.lock() = Some((Instant::now(), keys)));
-        let outcome = outcome
-            .inspect_err(|error| tracing::warn!("cannot fetch the issuer's keys, so any old ones stay: {error:#}"));
+        let outcome = outcome.inspect_err(|error| {
+            tracing::warn!("cannot fetch the issuer's keys, so the old ones are still used: {error:#}")
+        });
         *last = Some((Instant::now(), outcome.clone().err()));
         outcome
     }

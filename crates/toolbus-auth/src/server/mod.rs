@@ -167,7 +167,7 @@ impl ResourceServer {
             }
             if matches!(self.vendor_or_guess(), Vendor::Google | Vendor::GitHub) && !login.is_restricted() {
                 return Err(fault(
-                    "anyone has an account at this provider; let the login demand a claim, such as `hd` for Google or `orgs` for GitHub",
+                    "anyone can get an account at this provider; have the login require a claim, such as `hd` for Google or `orgs` for GitHub",
                 ));
             }
         }

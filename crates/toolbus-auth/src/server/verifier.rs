@@ -125,7 +125,9 @@ pub fn bearer(headers: &HeaderMap) -> Result<&str> {
     let token = value
         .and_then(|value| value.to_str().ok()?.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    token.map(|(_, token)| token.trim()).ok_or_else(|| denied("there is not one `Authorization: Bearer` header"))
+    token
+        .map(|(_, token)| token.trim())
+        .ok_or_else(|| denied("the request must have exactly one `Authorization: Bearer` header"))
 }
 
 impl Authenticator for Verifier {

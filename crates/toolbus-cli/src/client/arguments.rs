@@ -23,8 +23,9 @@ pub(super) fn read(words: &[String], shape: &Shape) -> Result<Object> {
             _ if word.starts_with('@') => object(&crate::read_file(word[1..].as_ref())?, &word[1..])?,
             _ if word.trim_start().starts_with('{') => object(word.as_bytes(), "the argument")?,
             _ => {
-                let advice =
-                    || misuse(format!("{word:?} is no argument; write key=value, and quote a value that has spaces"));
+                let advice = || {
+                    misuse(format!("{word:?} is not an argument; write key=value, and quote a value that has spaces"))
+                };
                 let (key, typed) = word.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or_else(advice)?;
                 let (key, is_json) = key.strip_suffix(':').map_or((key, false), |key| (key, true));
                 set(&mut all, shape, key, &Given { key, typed, is_json })?;

@@ -83,7 +83,9 @@ impl Target {
             (None, Some((word, _)))
                 if word.contains([':', '/']) && !word.starts_with(['.', '/', '~']) && !word.ends_with("json") =>
             {
-                return Err(misuse(format!("{word:?} is no file; if it is a URL, start it with http:// or https://")));
+                return Err(misuse(format!(
+                    "{word:?} is not a file; if it is a URL, start it with http:// or https://"
+                )));
             }
             (None, Some((word, _))) => return Err(misuse(format!("{word:?} is neither a URL nor a file; {advice}"))),
         };
@@ -139,7 +141,7 @@ impl Target {
             }
             (ErrorKind::Timeout, Place::Url(_) | Place::Command(..)) => "to wait longer, raise --timeout",
             (ErrorKind::MissingCapability, _) => {
-                "this command has no model for sampling, and no roots; use a client that has"
+                "this command has no model for sampling, and no roots; use a client that has them"
             }
             _ => return error,
         };
@@ -183,7 +185,7 @@ impl Target {
         let mut start = [0; 4];
         match std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).map(|()| &start) {
             Ok([b'#', b'!', b'/' | b' ', _] | b"\x7fELF" | [b'M', b'Z', ..] | [0xcf, 0xfa, 0xed, 0xfe]) => {
-                Err(misuse(format!("{0} is a program, and no config; put it last, as in `-- {0}`", path.display())))
+                Err(misuse(format!("{0} is a program, not a config; put it last, as in `-- {0}`", path.display())))
             }
             _ => Config::load(path),
         }

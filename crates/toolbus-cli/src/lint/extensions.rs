@@ -27,7 +27,7 @@ const LISTED_CSP: Rule = Rule::warning(
     "app-csp",
     "its `csp` is only in the list of resources, and some hosts look only at the content; put `_meta.ui` there too",
 );
-const BAD_SKILL: Rule = Rule::error("skill", "hosts do not load this skill; mend what is named");
+const BAD_SKILL: Rule = Rule::error("skill", "hosts do not load this skill; fix the fault that is named");
 const NO_RESOURCES: Rule =
     Rule::error("skill-capability", "hosts read a skill's files as resources; declare that capability too");
 

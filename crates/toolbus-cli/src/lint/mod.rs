@@ -27,7 +27,7 @@ const AT_ONCE: usize = 8;
 const NOISE: Rule =
     Rule::error("stdout-noise", "it writes to stdout what is not MCP, and many hosts then disconnect; log to stderr");
 const UNLISTED: Rule =
-    Rule::error("list-fails", "a list that it declares cannot be read; mend it, or drop the capability");
+    Rule::error("list-fails", "a list that it declares cannot be read; fix it, or drop the capability");
 
 #[derive(clap::Args)]
 #[command(

@@ -29,7 +29,7 @@ const FORMATS: [&str; 19] = [
 ];
 
 const INVALID: Rule =
-    Rule::error("schema-invalid", "the schema does not compile, so a host that checks it drops the tool; mend it");
+    Rule::error("schema-invalid", "the schema does not compile, so a host that checks it drops the tool; fix it");
 const ROOT_TYPE: Rule = Rule::error("schema-root", "an input schema needs \"type\": \"object\"; add that");
 const ROOT_UNION: Rule = Rule::error(
     "schema-root-union",

@@ -58,7 +58,7 @@ impl Asking {
     ) -> Result<Json> {
         let method = question.method.clone();
         let needed = question.needs().ok_or_else(|| {
-            Error::new(ErrorKind::Protocol, format!("the handler asked for `{method}`, which is no kind of input"))
+            Error::new(ErrorKind::Protocol, format!("the handler asked for `{method}`, which is not a kind of input"))
         })?;
         if !context.capabilities().covers(&needed) {
             return Err(Error::missing_capability(&needed));

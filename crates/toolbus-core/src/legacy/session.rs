@@ -175,7 +175,7 @@ impl Session {
     fn set_level(&self, request: &Request) -> Result<()> {
         let SetLevelParams { level, .. } = request.decode()?;
         if let LogLevel::Other(name) = &level {
-            let message = format!("{name:?} is no log level; use one such as \"debug\", \"info\" or \"error\"");
+            let message = format!("{name:?} is not a log level; use one such as \"debug\", \"info\" or \"error\"");
             return Err(Error::new(ErrorKind::InvalidParams, message));
         }
         self.terms.lock().iter_mut().for_each(|terms| terms.log_level = level.clone());
@@ -230,7 +230,7 @@ impl Session {
         let discover = Request::new(Method::Discover, Object::new(), context.clone());
         let Payload { mut fields, meta } = self.endpoint.handler().call(discover).await?;
         if let Err(error) = self.watch(None, SubscriptionFilter::lists(), &context, None).await {
-            tracing::debug!("the session will hear of no list changes: {error:#}");
+            tracing::debug!("the session will not be told when lists change: {error:#}");
         }
         let mut capabilities = fields.remove("capabilities").unwrap_or(Json::EMPTY_OBJECT);
         let has_tasks = self.endpoint.tasks().is_some() && served_tasks::offer(revision, &mut capabilities, &context);

@@ -112,7 +112,7 @@ impl Upstream {
         if level.as_ref().is_none_or(|level| !level.admits(wanted)) {
             *level = Some(wanted.clone());
             if let Err(error) = self.tell(Method::SetLogLevel, "level", wanted.as_str()).await {
-                tracing::debug!("the server did not take a log level: {error:#}");
+                tracing::debug!("the server did not accept a log level: {error:#}");
             }
         }
     }

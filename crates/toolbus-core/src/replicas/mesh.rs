@@ -147,7 +147,7 @@ impl Mesh {
                         Err(error) = self.beat(line) => error,
                         error = self.send_announcements() => error,
                     };
-                    tracing::warn!("lost touch with the other replicas: {error:#}");
+                    tracing::warn!("lost the connection to the other replicas: {error:#}");
                     self.presence.send_replace(None);
                     self.ends.lock().clear();
                 } else {
@@ -155,7 +155,7 @@ impl Mesh {
                 }
                 entered = self.enter().await;
                 if entered.is_ok() {
-                    tracing::info!("in touch with the other replicas again");
+                    tracing::info!("connected to the other replicas again");
                     self.hear.get().inspect(|hear| hear(None));
                 }
             }
@@ -207,7 +207,7 @@ impl Mesh {
 
     /// Says whether anyone listens on the line.
     pub async fn send(&self, to: u128, kind: u8, pipe: u128, content: &[u8]) -> Result<bool> {
-        let from = self.presence.borrow().ok_or_else(|| lost("this replica is out of touch with the others"))?.line;
+        let from = self.presence.borrow().ok_or_else(|| lost("this replica has no connection to the others"))?.line;
         let frame = [&[kind][..], &from.to_be_bytes(), &pipe.to_be_bytes(), content].concat();
         self.store.publish(&self.channel(to), self.sealer.seal_bytes(&self.binding, Duration::MAX, &frame)).await
     }

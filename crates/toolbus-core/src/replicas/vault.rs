@@ -60,7 +60,7 @@ fn binding(purpose: &str) -> Binding {
 fn no_key() -> Error {
     Error::new(
         ErrorKind::Setup,
-        "tokens are stored only when they can be encrypted; set `secret`, alike in all replicas",
+        "tokens are stored only when they can be encrypted; set the same `secret` in all replicas",
     )
 }
 

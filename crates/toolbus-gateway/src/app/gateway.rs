@@ -176,7 +176,7 @@ impl Gateway {
         let is_behind_proxy = self.current.load().config.admin.as_ref().is_some_and(|admin| admin.is_behind_proxy);
         if !bound.ip().is_loopback() && tls.is_none() && !is_behind_proxy {
             let message = format!(
-                "on {address}, the console's keys would travel in the clear; listen on 127.0.0.1, add `[admin.tls]`, or set \
+                "on {address}, the console's keys would be sent unencrypted; listen on 127.0.0.1, add `[admin.tls]`, or set \
                  `behind_proxy = true` under `[admin]` if a proxy with TLS is in front"
             );
             return Err(Error::new(ErrorKind::Setup, message));

@@ -120,7 +120,7 @@ pub(super) fn read(top: &Table<'_>, table: &Table<'_>, config: &Config) -> Admin
     let is_behind_proxy = table.read("behind_proxy", Field::flag) == Some(true);
     if let Some(field) = table.get("listen").filter(|_| !is_local && !is_behind_proxy && !table.has("tls")) {
         let fix = "add `[admin.tls]`, or set `behind_proxy = true` if a proxy with TLS is in front";
-        table.report(field.fault(&format!("is beyond loopback, where keys would travel in the clear; {fix}")));
+        table.report(field.fault(&format!("is beyond loopback, where keys would be sent unencrypted; {fix}")));
     }
     table.read("url", |field| field.parsed("a URL that is https, or on loopback", auth::secure_origin));
     let groups =

@@ -106,8 +106,8 @@ fn checks(table: &Table<'_>) -> Vec<Check> {
         table.each(key, |item| match item.text()? {
             name if known.contains(&&*name) => Ok(name),
             name => Err(item.fault(&match nearest(&name, &known) {
-                Some(meant) => format!("has {name:?}, which is no detector; did you mean {meant:?}?"),
-                None => format!("has {name:?}, which is no detector; there are {}", known.join(", ")),
+                Some(meant) => format!("has {name:?}, which is not a detector; did you mean {meant:?}?"),
+                None => format!("has {name:?}, which is not a detector; there are {}", known.join(", ")),
             })),
         })
     });

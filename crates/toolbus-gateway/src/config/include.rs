@@ -29,7 +29,8 @@ pub(super) fn expand(root: &mut Node, around: &Surroundings<'_>) {
             (Some(Value::Table(own)), Value::Table(more)) => own.extend(more),
             (Some(Value::List(own)), Value::List(more)) => own.extend(more),
             (Some(_), _) => {
-                let message = format!("`{}` has another form in an earlier file; write both alike", member.key);
+                let message =
+                    format!("`{}` has another form in an earlier file; write both in the same form", member.key);
                 around.report(Fault::new(member.at, message));
             }
             (None, value) => top.push(Member { node: Node { at: member.node.at, value }, ..member }),

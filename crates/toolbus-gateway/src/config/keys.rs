@@ -26,10 +26,10 @@ const CLAIMS: Shape = Named(&Any);
 const PROVIDER: Key = (
     "provider",
     OneOf(&["standard", "entra", "okta", "google", "github"]),
-    "Whose it is, if its address does not show that",
+    "Which provider it is, if its address does not show that",
 );
 
-const MAX_RESULT: Key = ("max_result_bytes", Number, "The text of a result past which it is cut, and read in pages");
+const MAX_RESULT: Key = ("max_result_bytes", Number, "The size past which a result is cut, and read in pages");
 
 const SEARCH: Key = ("search", Flag, "List three tools that search, describe and call the others");
 const SCRIPTS: Key = ("scripts", Flag, "Offer run_script, with which a model calls its tools from JavaScript");
@@ -54,7 +54,7 @@ pub(super) const TOP: &[Key] = &[
         Text,
         "Where tasks and keys are kept: \"sqlite://FILE\", \"postgres://HOST/DATABASE\", \"redis://HOST\" or \"memory\"",
     ),
-    ("secret", Either(&Text, &TEXTS), "Seals questions' state and task ids. Of several, the first seals and all open"),
+    ("secret", Either(&Text, &TEXTS), "Encrypts state. Of several secrets, the first encrypts and any can decrypt"),
     ("versions", Text, "The revisions for clients, such as \"2025-06-18..\""),
     ("startup_wait", Duration, "How long a request waits for upstreams that are starting"),
     ("include", Either(&Text, &TEXTS), "Folders of .toml files, or files, with more of the config"),
@@ -117,7 +117,7 @@ const LIMITS: &[Key] = &[
     ("max_script_calls", Number, "The calls of a script"),
     ("max_script_output_bytes", Number, "What a script returns and logs"),
     ("max_kept_result_bytes", Number, "The bytes of the results that were cut, and can still be read"),
-    ("result_ttl", Duration, "How long such a result is kept"),
+    ("result_ttl", Duration, "How long a result that was cut is kept"),
     ("max_task_attempts", Number, "How often an idempotent task is started when its workers get lost"),
     ("max_pages", Number, "Pages read of one list"),
     ("page_size", Number, "Items on a page"),
@@ -203,7 +203,7 @@ const AUDIT: &[Key] = &[
     ("arguments", Flag, "Record the arguments"),
     ("redact", TEXTS, "Patterns of further argument names whose values are left out"),
     ("queue_bytes", Number, "How much may wait for a slow or full disk"),
-    ("when_full", OneOf(&["refuse", "drop"]), "Whether calls or records give way past that"),
+    ("when_full", OneOf(&["refuse", "drop"]), "When that is full, whether calls are refused or records are dropped"),
 ];
 
 /// The first key of this table, [`OF_URL`] and [`OF_IN_PROCESS`] decides which of them applies. [`OF_OPENAPI`] and
@@ -289,7 +289,7 @@ const OF_HOST: &[Key] = &[
     ("max_timeout", Duration, "How long a call may take in all"),
     ("connect_timeout", Duration, "How long starting and the handshake may take"),
     ("refresh", Duration, "How often its lists are read"),
-    ("health_interval", Duration, "How often it is asked for a sign of life"),
+    ("health_interval", Duration, "How often its health is checked"),
     ("validate", Flag, "Check arguments and results against its schemas"),
     ("retries", Number, "Further attempts, where they are safe"),
     ("max_concurrent", Number, "Calls at once"),
@@ -299,8 +299,8 @@ const OF_HOST: &[Key] = &[
     ("roots", TEXTS, "Folders given to a legacy server that asks"),
     ("isolation", OneOf(&["session", "principal", "tenant", "shared"]), "Who shares a process or session"),
     ("max_instances", Number, "Processes or sessions for callers"),
-    ("instances_per_caller", Number, "Those that one caller keeps while they are idle"),
-    ("idle_timeout", Duration, "When an idle one is stopped"),
+    ("instances_per_caller", Number, "How many idle instances one caller keeps"),
+    ("idle_timeout", Duration, "When an idle instance is stopped"),
     ("lists_by_caller", Flag, "Read its lists for each caller"),
 ];
 
@@ -352,7 +352,7 @@ const TENANT: &[Key] = &[
     MAX_RESULT,
     ("principal_rate", Rate, "The calls of each of its principals in a period"),
     ("quota", Either(&Text, &TEXTS), "Its calls in a day or a month, such as \"10000/month\""),
-    ("principal_quota", Either(&Text, &TEXTS), "The same for each of its principals"),
+    ("principal_quota", Either(&Text, &TEXTS), "The calls of each of its principals in a day or a month"),
     ("principal_max_concurrent", Number, "The calls of each of its principals at once"),
     SEARCH,
     SCRIPTS,
@@ -386,7 +386,7 @@ const OF_ANY_TOOL: &[Key] = &[
     ("rate", Rate, "Its calls in a period, such as \"10/m\""),
     ("max_concurrent", Number, "Its calls at once"),
     MAX_RESULT,
-    ("per", OneOf(&["tenant", "principal", "gateway"]), "Whose calls those two count together"),
+    ("per", OneOf(&["tenant", "principal", "gateway"]), "Whose calls count together toward the tool's limits"),
 ];
 
 const COMPOSITE: &[Key] = &[

@@ -181,7 +181,7 @@ impl Config {
         let root = around.keep(tree(&text_of(path, &around)?, path, &around));
         if root.is_some() && !around.is_clients.get() {
             let message = format!(
-                "{} is no client's list: it has no `mcp_servers`; `toolbus serve` reads a toolbus.toml as it is",
+                "{} is not a client's list: it has no `mcp_servers`; `toolbus serve` reads a toolbus.toml as it is",
                 path.display()
             );
             return Err(Error::new(ErrorKind::Setup, message));

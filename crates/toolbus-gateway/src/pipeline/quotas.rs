@@ -71,7 +71,7 @@ impl Quotas {
                     self.announce(quota, &lease.key, tenant, caller);
                 }
                 let why = format!("{quota} is used up");
-                let advice = format!("{why}, so this call has not run. It starts anew {}", quota.period.end());
+                let advice = format!("{why}, so this call has not run. It starts again {}", quota.period.end());
                 return Err(Refusal::new(why, Error::msg(advice)));
             }
             held.push(lease);
@@ -137,7 +137,7 @@ impl Quotas {
         let event = Event {
             event: Topic::Quota,
             state: "spent".into(),
-            text: format!("In the tenant {tenant}, {quota} is used up{who}. It starts anew {}.", quota.period.end()),
+            text: format!("In the tenant {tenant}, {quota} is used up{who}. It starts again {}.", quota.period.end()),
             tenant: Some(tenant.into()),
             details: json!({ "principal": names.first(), "calls": quota.count }),
             arguments: None,

@@ -100,7 +100,7 @@ impl Metrics {
     pub fn render(&self, open_streams: usize, add_gauges: impl FnOnce(&mut Registry)) -> String {
         let mut registry = Registry::with_prefix("toolbus");
         registry.register("calls", "Requests for a tool, prompt, resource or completion", self.calls.clone());
-        registry.register("call_errors", "Those that failed, by the kind of failure", self.errors.clone());
+        registry.register("call_errors", "Requests that failed, by the kind of failure", self.errors.clone());
         registry.register_with_unit("call_duration", "How long they took", Unit::Seconds, self.durations.clone());
         registry.register(
             "open_streams",
@@ -111,7 +111,7 @@ impl Metrics {
         registry.register("runtime_tasks", "Tasks of the async runtime that are alive", ConstGauge::new(tasks as i64));
         registry.register("guard_hits", "What guards have redacted, blocked or rewritten", self.guard_hits.clone());
         registry.register("config_reloads", "Attempts to put a new config in force", self.reloads.clone());
-        registry.register("config_stale", "Whether the last of those was refused", self.is_config_stale.clone());
+        registry.register("config_stale", "Whether the last reload was refused", self.is_config_stale.clone());
         registry.register("audit_dropped", "Records that the audit log lacks", self.audit_dropped.clone());
         let standing = "Steps of composites that stand, since they could not be undone";
         registry.register("compensations_failed", standing, self.compensations_failed.clone());

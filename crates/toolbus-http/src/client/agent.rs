@@ -54,7 +54,7 @@ impl Agent {
         for (name, value) in &options.headers {
             let name = HeaderName::try_from(name).map_err(|_| {
                 fault(
-                    "a header's name has a character other than letters, digits and `-`; give name and value apart"
+                    "a header's name has a character other than letters, digits and `-`; give the name and the value separately"
                         .into(),
                 )
             })?;

@@ -155,6 +155,6 @@ pub(super) fn broken(origin: &str, why: &dyn std::fmt::Display) -> Error {
 pub(super) fn foreign_redirect(origin: &str, elsewhere: &str) -> Error {
     Error::new(
         ErrorKind::Unavailable,
-        format!("{origin} sends us on to {elsewhere}; if you trust that, use it as the URL"),
+        format!("{origin} redirects to {elsewhere}; if you trust that, use it as the URL"),
     )
 }

@@ -143,7 +143,7 @@ impl Remote {
                     None if !is_json => "neither JSON nor a stream of events".into(),
                     None => match self.inbox.read(&bytes, owner.1.principal()).await {
                         Ok(_) => "JSON that is not the response, or has another id".into(),
-                        Err(malformed) => format!("something else than a response ({})", malformed.error.message),
+                        Err(malformed) => format!("something other than a response ({})", malformed.error.message),
                     },
                 };
                 unanswered(&fault)

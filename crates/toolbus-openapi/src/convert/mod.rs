@@ -218,7 +218,7 @@ impl<'a> Converter<'a, '_> {
         }
         let (path, query) = split(&found.path);
         if path.split('/').any(|segment| segment == "..") {
-            return Err("its path climbs out of the server's URL".into());
+            return Err("its path leads outside the server's URL".into());
         }
         let server = self.servers.of(document, members.get("servers").or(item.get("servers")))?;
         let parameters = parameters::declared(document, item, members)?;

@@ -98,7 +98,7 @@ impl Bus for Postgres {
 
     fn subscribe(&self, channels: Vec<String>) -> BoxFuture<'_, Result<mpsc::Receiver<Vec<u8>>>> {
         Box::pin(async move {
-            let late = |_| self.link.remote().direct.unavailable("it does not let us listen in time");
+            let late = |_| self.link.remote().direct.unavailable("LISTEN got no answer in time");
             timeout(4 * TIMEOUT, self.listen(channels)).await.map_err(late)?
         })
     }

@@ -51,7 +51,7 @@ impl Remote for Server {
         if pool.setting("default_transaction_isolation").await? != "read committed" {
             let advice = "run ALTER ROLE CURRENT_USER SET default_transaction_isolation = 'read committed'";
             return Err(fault(format!(
-                "{} starts transactions with another isolation than toolbus needs; {advice}",
+                "{} starts transactions with an isolation level that toolbus cannot use; {advice}",
                 self.name()
             )));
         }

@@ -89,7 +89,7 @@ impl ModelApi {
     /// object, or the text of one.
     pub fn arguments(self, tool: Option<&Tool>, written: &Value) -> Result<Json> {
         let unfit =
-            |why: String| Error::msg(format!("the arguments are no JSON object ({why}), so the tool has not run"));
+            |why: String| Error::msg(format!("the arguments are not a JSON object ({why}), so the tool has not run"));
         let arguments = match written {
             Value::Null => Json::EMPTY_OBJECT,
             Value::String(text) if text.trim().is_empty() => Json::EMPTY_OBJECT,

@@ -74,7 +74,7 @@ pub(super) fn read(path: &Path, client: &ClientBuilder) -> Result<Vec<Member>> {
     let (text, start) = around.add(path, &text);
     let root = around.keep(toolbus_config::tree(text, start, path, &around));
     if root.is_some() && !around.is_clients.get() {
-        return Err(fault(format!("{} is no editor's list of servers, such as .mcp.json", path.display())));
+        return Err(fault(format!("{} is not an editor's list of servers, such as .mcp.json", path.display())));
     }
     let top = root.as_ref().and_then(|root| around.keep(Table::root(root, &around)));
     let tables = top.map(|top| top.tables("upstreams")).unwrap_or_default();

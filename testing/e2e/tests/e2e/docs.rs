@@ -52,7 +52,13 @@ fn the_steps_of_the_rollout_guide_add_up_to_its_example() {
 #[test]
 fn every_config_snippet_is_valid_and_fits_the_schema() {
     let mut snippets = vec![read("examples/toolbus.toml"), config_of("docs/gateway/tutorial.md").concat()];
-    for text in pages().iter().map(|page| read(&format!("docs/{page}"))).chain([read("README.md")]) {
+    // The parts of the rollout guide are valid only together, and another test runs them.
+    for text in pages()
+        .iter()
+        .filter(|page| *page != "gateway/rollout.md")
+        .map(|page| read(&format!("docs/{page}")))
+        .chain([read("README.md")])
+    {
         let blocks =
             text.split("```").filter_map(|block| block.strip_prefix("toml\n").or(block.strip_prefix("json\n")));
         snippets.extend(
@@ -74,7 +80,9 @@ fn every_config_snippet_is_valid_and_fits_the_schema() {
             })
         };
         let config = Config::parse(&snippet, "snippet", variable);
-        assert_eq!(config.unwrap_or_else(|error| panic!("{error}\n{snippet}")).warnings(), [""; 0]);
+        let config = config.unwrap_or_else(|error| panic!("{error}\n{snippet}"));
+        // A lock file does not exist until it is written.
+        assert_eq!(config.warnings().len(), usize::from(snippet.starts_with("pins")), "{:?}", config.warnings());
         if !snippet.starts_with('{') {
             schema.validate(&toml::from_str(&snippet).unwrap()).unwrap();
         }

@@ -21,7 +21,7 @@ pub(super) fn input(declared: Option<&Json>) -> Result<Json> {
     match schema.get("required") {
         Some(name) if name.as_str().is_some() => schema.set("required", Json::from_iter([name.clone()])),
         Some(names) if names.decode::<Vec<String>>().is_err() => {
-            return Err(Error::msg("its `required` is no list of names"));
+            return Err(Error::msg("its `required` is not a list of names"));
         }
         _ => {}
     }

@@ -35,8 +35,8 @@ fn bar(approval: &Approval, admin: &Admin, config: &Config) -> Option<&'static s
         Some("you have made this call, so someone else must approve it")
     } else if is_by_token && !admin.identities().any(|name| has_address || !name.contains('@')) {
         Some(
-            "its caller has signed in by token, and nothing shows that you are someone else; have the subject of your own \
-             tokens put into your key's `aliases`",
+            "its caller has signed in by token, and nothing shows that you are someone else; ask an operator to add \
+             the subject of your own tokens to your key's `aliases`",
         )
     } else {
         None

@@ -15,7 +15,7 @@ pub(super) fn titled(title: &str, visitor: &Principal) -> Page {
 
 pub(super) fn key_form(url: &str, has_failed: bool) -> Page {
     let page = match has_failed {
-        true => Page::new("Sign in").status(StatusCode::FORBIDDEN).say("The gateway does not take that key."),
+        true => Page::new("Sign in").status(StatusCode::FORBIDDEN).say("The gateway does not accept that key."),
         false => Page::new("Sign in").say("Enter the key or token with which your application calls this gateway."),
     };
     page.form(url, &[], Some(("key", "Your key")), &[("enter", "Sign in")])
@@ -65,7 +65,7 @@ pub(super) fn list(
         let (upstream, account) = (&slot.config.upstream, stored.iter().find(|(name, _)| name == slot.name()));
         let (state, verb) = match account {
             Some((_, account)) if account.is_usable() => (format!("Connected since {}.", account.since), "Reconnect"),
-            Some(_) => ("It no longer takes your token.".into(), "Reconnect"),
+            Some(_) => ("It no longer accepts your token.".into(), "Reconnect"),
             None => ("Not connected.".into(), "Connect"),
         };
         let target = Place { upstream: Some(upstream.clone()), ..place.list() };

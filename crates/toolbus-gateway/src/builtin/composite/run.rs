@@ -116,7 +116,7 @@ impl Run {
                 None => match self.output(contract).await {
                     // The last steps may have been skipped, which no call has recorded.
                     Ok(result) => return self.save_undo_list().await.map(|()| result),
-                    Err(why) => format!("the output cannot be worked out: {why:#}"),
+                    Err(why) => format!("the output cannot be evaluated: {why:#}"),
                 },
             };
             self.record(|journal| journal.failure = Some(why)).await?;
@@ -193,7 +193,7 @@ impl Run {
 
     async fn begin(&self, index: usize) -> Result<Begun, String> {
         let step = &self.composite.steps[index];
-        let fault = |key: &str, why| format!("its `{key}` cannot be worked out: {why}");
+        let fault = |key: &str, why| format!("its `{key}` cannot be evaluated: {why}");
         let is_skipped = match &step.when {
             Some(when) => {
                 let holds = self.evaluate(when, None).await.map_err(|why| fault("when", why))?;
@@ -286,7 +286,7 @@ impl Run {
         let call = match (call, step.fallback.as_ref().filter(|_| !key.is_undo)) {
             (Ok(call), _) => call,
             (Err(error), Some(fallback)) => self.evaluate(fallback, Some(key)).await.map_or_else(
-                |why| Call::Failed(format!("{error:#}; and its `fallback` cannot be worked out: {why}")),
+                |why| Call::Failed(format!("{error:#}; and its `fallback` cannot be evaluated: {why}")),
                 Call::Replaced,
             ),
             (Err(error), None) => Call::Failed(format!("{error:#}")),
@@ -311,7 +311,7 @@ impl Run {
         });
         if let Err(error) = recording.await {
             if is_owed && self.context.task_id().is_none() {
-                self.report_standing(key, "it has ended after another replica had taken its call for abandoned").await;
+                self.report_standing(key, "it ended after another replica had treated its call as abandoned").await;
             }
             return Err(error);
         }
@@ -349,7 +349,7 @@ impl Run {
         match self.evaluate(&action.arguments, Some(key)).await {
             Ok(arguments) if arguments.is_object() => Ok(arguments),
             Ok(_) => Err(Error::msg("its `args` are not a map")),
-            Err(why) => Err(Error::msg(format!("its `args` cannot be worked out: {why}"))),
+            Err(why) => Err(Error::msg(format!("its `args` cannot be evaluated: {why}"))),
         }
     }
 

@@ -51,7 +51,7 @@ pub(super) struct Owed {
     /// The step and its item, as a message names them.
     pub label: String,
     pub tool: ToolName,
-    /// Or why they cannot be worked out.
+    /// Or why they cannot be evaluated.
     pub arguments: Result<Json, String>,
     /// Whether it may have been sent, and must not be sent again.
     pub is_out: bool,
@@ -88,7 +88,7 @@ fn unavailable(_: Error) -> Error {
 }
 
 fn lost() -> Error {
-    Error::msg("this call was taken for abandoned, so the steps that had run are undone; make it again")
+    Error::msg("this call was treated as abandoned, so the steps that had run are undone; make it again")
 }
 
 impl UndoLists {

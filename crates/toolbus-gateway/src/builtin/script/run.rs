@@ -174,8 +174,9 @@ impl<'a> Run<'a> {
         }
         for (tool, arguments) in calls {
             let json = arguments.parse::<Json>().ok().filter(|it| !it.nests_deeper(128) && it.is_object());
-            let json = json
-                .ok_or_else(|| Error::msg(format!("the arguments of {tool:.200} are no object, or nest too deeply")))?;
+            let json = json.ok_or_else(|| {
+                Error::msg(format!("the arguments of {tool:.200} are not an object, or nest too deeply"))
+            })?;
             let params = Object::new().with("name", tool.as_str()).with("arguments", json);
             self.open.insert(self.count, (Described::new(&tool, &arguments), params));
             self.count += 1;

@@ -95,6 +95,6 @@ pub(super) async fn ask(
             let new = answer.get(stage.name()).and_then(|value| rewritten(stage, call, message, value));
             new.map(Verdict::Rewrite).ok_or_else(|| format!("its rewrite has no valid `{}`", stage.name()))
         }
-        _ => Err("its answer is no JSON object with the `action` \"allow\", \"refuse\" or \"rewrite\"".into()),
+        _ => Err("its answer is not a JSON object with the `action` \"allow\", \"refuse\" or \"rewrite\"".into()),
     }
 }

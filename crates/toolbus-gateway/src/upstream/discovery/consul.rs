@@ -187,7 +187,7 @@ impl<'a> Consul<'a> {
             });
             for name in others.difference(&left_out) {
                 tracing::warn!(
-                    "Consul's service {name:?} is left out: `services` lacks it, its name is taken or has other signs than \
+                    "Consul's service {name:?} is left out: `services` lacks it, its name is taken or has punctuation other than \
                      `_`, `-` and `.`, or there are over {MAX_SERVICES}"
                 );
             }

@@ -77,8 +77,8 @@ async fn a_response_that_is_cut_off_or_malformed_is_an_error() {
         (chunked(&"1".repeat(2 * MAX_HEAD)), "too long"),
         (format!("HTTP/1.1 200 OK\r\nA: {}", "b".repeat(2 * MAX_HEAD)), "too long"),
     ] {
-        let error = exchange(Method::GET, &response, 50_000).await.unwrap_err().to_string();
-        assert!(error.contains(why), "{response:.80?}: {error}");
+        let message = exchange(Method::GET, &response, 50_000).await.unwrap_err().to_string();
+        assert!(message.contains(why), "{response:.80?}: {message}");
     }
 }
 
@@ -92,7 +92,8 @@ async fn what_comes_after_a_response_is_never_taken_for_the_next() {
     assert!(connection.is_quiet());
     theirs.write_all(response.as_bytes()).await.unwrap();
     assert!(!connection.is_quiet());
-    assert!(!Connection::new(duplex(1000).0).is_quiet());
+    let (closed, _) = duplex(1000);
+    assert!(!Connection::new(closed).is_quiet());
 }
 
 #[test]

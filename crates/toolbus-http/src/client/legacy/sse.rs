@@ -78,6 +78,6 @@ async fn post(remote: &Remote, target: &Uri, frame: Bytes, driver: &Driver) {
     };
     match Malformed::unread(&frame, &frame, String::new()) {
         Malformed { id: Some(id), is_response: false, .. } => driver.settle(&id, Err(error)),
-        _ => tracing::debug!("the server did not take a message: {error:#}"),
+        _ => tracing::debug!("the server did not accept a message: {error:#}"),
     }
 }

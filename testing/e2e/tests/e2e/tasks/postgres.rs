@@ -41,9 +41,9 @@ async fn a_wrong_url_or_database_is_named_and_the_password_is_not() {
     let with = |password: &str| postgres.url.replace("p%40ss", password);
     for (url, why) in [
         (with("hunter2"), "refuses the user or password"),
-        (with("a@hunter2"), "%XX for signs"),
-        (with("a?hunter2"), "%XX for signs"),
-        (with("a@b/hunter2"), "%XX for signs"),
+        (with("a@hunter2"), "%XX for special characters"),
+        (with("a?hunter2"), "%XX for special characters"),
+        (with("a@b/hunter2"), "%XX for special characters"),
         (postgres.url.replace(":p%40ss", ""), "password missing"),
         (postgres.url.replace("/toolbus", "/none"), "has no such database"),
         (postgres.url.replace("/toolbus", "/postgres"), "the owner of the database"),

@@ -122,13 +122,13 @@ async fn a_redirect_is_followed_only_within_the_origin() {
     let origin = serve_app(app.route_service("/mcp/", mcp)).await;
     let connect = async |path| any_client().connect(Http::new(&format!("{origin}{path}")).header("x-key", "k")).await;
     assert_eq!(call(&connect("/mcp").await.unwrap(), "header", json!({ "name": "x-key" })).await, "k");
-    says(connect("/away").await.err().unwrap(), &["sends us on to", elsewhere.url.trim_end_matches("/mcp")]);
+    says(connect("/away").await.err().unwrap(), &["redirects to", elsewhere.url.trim_end_matches("/mcp")]);
     says(connect("/loop").await.err().unwrap(), &["loop"]);
     says(connect("/other").await.err().unwrap(), &["404", "check that the URL"]);
 
     let away = elsewhere.url.clone();
     let sse = mock(move |_| mock::events(format!("event: endpoint\ndata: {away}\n\n"))).await;
-    says(any_client().connect(Http::new(&sse.url).sse()).await.err().unwrap(), &["sends us on to"]);
+    says(any_client().connect(Http::new(&sse.url).sse()).await.err().unwrap(), &["redirects to"]);
     assert_eq!(elsewhere.seen("server/discover").len() + elsewhere.seen("initialize").len(), 0);
 }
 
