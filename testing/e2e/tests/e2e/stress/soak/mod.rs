@@ -1,10 +1,13 @@
 //! Callers of both eras, good and bad, while upstreams are killed and hung and the config is reloaded.
 
+mod features;
+
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::process::Stdio;
 use std::time::Instant;
 
+use features::Services;
 use futures_util::future::join_all;
 use tokio::process::Child;
 use tokio::time::sleep;
@@ -18,7 +21,7 @@ const UPSTREAMS: [&str; 4] = ["new_stdio", "old_stdio", "new_http", "old_http"];
 /// unlucky faults make up much of the time.
 const ERROR_BUDGET: (u32, u32) = (10, 2);
 
-fn config(ports: [u16; 2], edition: u64) -> String {
+fn config(features: &str, ports: [u16; 2], edition: u64) -> String {
     let quick = "timeout = \"2s\"\nconnect_timeout = \"5s\"\nidle_timeout = \"3s\"\nbreaker_cooldown = \"200ms\"\n";
     let at = |port| format!("http://127.0.0.1:{port}/mcp");
     let mut upstreams = vec![
@@ -28,8 +31,10 @@ fn config(ports: [u16; 2], edition: u64) -> String {
         by_url(UPSTREAMS[3], &at(ports[1])) + &format!("headers.X-Edition = \"{}\"\n", edition / 5),
     ];
     upstreams.extend((edition % 2 == 1).then(|| by_stdio("passing", LEGACY)));
-    let head = "store = \"memory\"\nlimits = { session_timeout = \"10s\", input_timeout = \"5s\" }\n";
-    format!("{head}{}{quick}{}", upstreams.join(quick), tenants())
+    let limits = r#"limits = { session_timeout = "10s", input_timeout = "5s", result_ttl = "10s" }"#;
+    let of_the_last_tenant = "rate = \"10000/s\"\nquota = \"1000000000/day\"";
+    let upstreams = upstreams.join(quick) + quick;
+    format!("store = \"sqlite://store.db\"\n{limits}\n{features}{upstreams}{}{of_the_last_tenant}", tenants())
 }
 
 fn http_upstream(era: Revision, port: u16) -> Child {
@@ -58,6 +63,7 @@ struct Soak {
     url: String,
     pid: u32,
     path: String,
+    services: Services,
     ports: [u16; 2],
     remotes: tokio::sync::Mutex<[Child; 2]>,
     until: Cell<Instant>,
@@ -214,7 +220,7 @@ impl Soak {
 
     async fn reload(&self) {
         let put = |edition| {
-            std::fs::write(&self.path, config(self.ports, edition)).unwrap();
+            std::fs::write(&self.path, config(&self.services.config(&self.url), self.ports, edition)).unwrap();
             assert!(signal("HUP", self.pid));
         };
         while self.goes_on() {
@@ -231,6 +237,7 @@ impl Soak {
             join_all((0..8).map(|caller| self.call(ERAS[caller % 2], key(caller / 2, 0)))),
             join_all(ERAS.map(|era| self.answer_questions(era))),
             join_all([self.send_slowly(), self.send_slowly()]),
+            self.use_features(),
             self.misbehave(),
             self.break_upstreams(),
             self.reload(),
@@ -253,12 +260,15 @@ async fn every_call_gets_one_answer_and_nothing_is_left_behind() {
     fastrand::seed(11);
     let ports = [steady_port(), steady_port()];
     let remotes = [http_upstream(MODERN, ports[0]), http_upstream(LEGACY, ports[1])].into();
-    let (_dir, path) = file("toolbus.toml", &config(ports, 0));
+    let (services, port) = (Services::start().await, steady_port());
+    let (dir, path) =
+        file("toolbus.toml", &config(&services.config(&format!("http://127.0.0.1:{port}/mcp")), ports, 0));
     let mut command = Command::new(std::env::var("SOAK_GATEWAY").unwrap_or(GATEWAY.into()));
-    command.env_remove(e2e::WIRE_LOG_DIR);
-    let gateway = run_gateway_by(command, &path, 0).await;
+    command.current_dir(dir.path()).env_remove(e2e::WIRE_LOG_DIR);
+    let gateway = run_gateway_by(command, &path, port).await;
     let (url, pid) = (gateway.url.clone(), gateway.child.id().unwrap());
-    let soak = Soak { url, pid, path, ports, remotes, until: Instant::now().into(), counts: RefCell::default() };
+    let soak =
+        Soak { url, pid, path, services, ports, remotes, until: Instant::now().into(), counts: RefCell::default() };
 
     let client = client(MODERN).connect(bearing(&soak.url, &key(0, 0))).await.unwrap();
     let is_listed = |names: Vec<String>| UPSTREAMS.iter().all(|upstream| names.contains(&format!("{upstream}__echo")));
@@ -274,13 +284,12 @@ async fn every_call_gets_one_answer_and_nothing_is_left_behind() {
     println!("{:#?}\ndescriptors, tasks and children: {baseline:?} before, {after:?} after", soak.counts.borrow());
     println!("{warm} MB after the first run, {in_the_end} MB at the end, {} MB at most", megabytes(pid, "VmHWM"));
     assert!(in_the_end <= warm + 32);
-    let count = |what| soak.counts.borrow().get(what).copied().unwrap_or(0);
-    for (all, succeeded) in
-        [("calls", "calls that succeeded"), ("calls with a question", "calls with a question that succeeded")]
-    {
-        let (all, failed) = (count(all), count(all) - count(succeeded));
+    let count = |what: &str| soak.counts.borrow().get(what).copied().unwrap_or(0);
+    // A composite needs several upstreams at once.
+    for (what, upstreams) in [("calls", 1), ("calls with a question", 1), ("calls of a feature", 3)] {
+        let (all, failed) = (count(what), count(what) - count(&format!("{what} that succeeded")));
         let budget = if length < Duration::from_secs(60) { ERROR_BUDGET.0 } else { ERROR_BUDGET.1 };
-        assert!(all >= 20 && failed * 100 <= all * budget, "{failed} of {all} have failed");
+        assert!(all >= 20 && failed * 100 <= all * budget * upstreams, "{failed} of {all} {what} have failed");
     }
 
     // Once the faults are over, nothing fails.
