@@ -9,7 +9,7 @@ use bytestring::ByteString;
 
 use crate::Json;
 use crate::long_string::LongString;
-use crate::text::plain_len;
+use crate::text::{self, plain_len};
 
 pub(crate) enum Fault {
     /// serde_json has the words for it.
@@ -48,8 +48,8 @@ impl fmt::Display for Fault {
 }
 
 #[cold]
-fn unescape(string: &str) -> Read<String> {
-    serde_json::from_str(string).map_err(|_| Fault::Shape("a string has half of a surrogate pair".into()))
+fn unescape(inner: &str) -> Read<String> {
+    text::unescape(inner).ok_or_else(|| Fault::Shape("a string has half of a surrogate pair".into()))
 }
 
 fn require(holds: bool) -> Read<()> {
@@ -255,7 +255,7 @@ impl<'a> Reader<'a> {
         let start = self.at;
         match self.skip_string()? {
             false => Ok(Cow::Borrowed(&self.text[start..self.at - 1])),
-            true => unescape(&self.text[start - 1..self.at]).map(Cow::Owned),
+            true => unescape(&self.text[start..self.at - 1]).map(Cow::Owned),
         }
     }
 

@@ -51,7 +51,35 @@ pub(crate) fn content_of(json: &str, long: LongString) -> Option<Cow<'_, str>> {
     let inner = json.strip_prefix('"')?.strip_suffix('"')?;
     let is_known = long.start_in(inner) == Some(0);
     let has_escapes = if is_known { long.has_escapes() } else { plain_len(inner.as_bytes()) < inner.len() };
-    if has_escapes { serde_json::from_str::<String>(json).ok().map(Cow::Owned) } else { Some(Cow::Borrowed(inner)) }
+    if has_escapes { unescape(inner).map(Cow::Owned) } else { Some(Cow::Borrowed(inner)) }
+}
+
+/// What lies between a string's quotes, without its escapes. `None` if it has half of a surrogate pair.
+///
+/// serde_json would take three times the string's size, for a buffer that grows and a copy of that.
+pub(crate) fn unescape(mut rest: &str) -> Option<String> {
+    let unit = |escape: &str| u16::from_str_radix(escape.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut out = String::with_capacity(rest.len());
+    loop {
+        let (plain, escape) = rest.split_at(plain_len(rest.as_bytes()));
+        out.push_str(plain);
+        let (letter, length) = match escape.as_bytes() {
+            [] => return Some(out),
+            [b'\\', same @ (b'"' | b'\\' | b'/'), ..] => (char::from(*same), 2),
+            [b'\\', b'n', ..] => ('\n', 2),
+            [b'\\', b'r', ..] => ('\r', 2),
+            [b'\\', b't', ..] => ('\t', 2),
+            [b'\\', b'b', ..] => ('\u{8}', 2),
+            [b'\\', b'f', ..] => ('\u{c}', 2),
+            _ => {
+                let units = (0..2).map_while(|index| unit(escape.get(6 * index..)?));
+                let letter = char::decode_utf16(units).next()?.ok()?;
+                (letter, 6 * letter.len_utf16())
+            }
+        };
+        out.push(letter);
+        rest = &escape[length..];
+    }
 }
 
 pub(crate) fn write_string(out: &mut String, mut content: &str) {
@@ -104,6 +132,16 @@ mod tests {
         let given = r#"\ud83d \uDE00 \ud83d\ude00 \\ud83d \\\ud83d\ud83d\uDE00\ude00 \ud8"#;
         let mended = r#"\ufffd \ufffd \ud83d\ude00 \\ud83d \\\ufffd\ud83d\uDE00\ufffd \ud8"#;
         assert_eq!(super::replace_lone_surrogates(given.into()), mended);
+    }
+
+    #[test]
+    fn unescapes_as_serde_does() {
+        let parts =
+            [r#"\""#, r"\\", r"\/", r"\b\f\n\r\t", r"\u00e9", r"\uD83D", r"\ude00", r"\u0000", "é", "u0041", ""];
+        for [a, b, c] in parts.iter().flat_map(|a| parts.iter().flat_map(move |b| parts.map(|c| [*a, *b, c]))) {
+            let inner = [a, b, c].concat();
+            assert_eq!(super::unescape(&inner), serde_json::from_str(&format!("\"{inner}\"")).ok(), "{inner}");
+        }
     }
 
     #[test]
