@@ -94,14 +94,14 @@ impl Editor for Scan<'_> {
             let (Matcher::Text(detector), text) = (&check.matcher, changed.as_deref().unwrap_or(given)) else {
                 continue;
             };
-            if !detector.may_find(signs) {
+            if !detector.may_find(&signs) {
                 continue;
             }
-            let mut alone = detector.find(text).peekable();
+            let mut alone = detector.find_by(text, &signs).peekable();
             let under_key =
                 if alone.peek().is_none() { detector.find_under(key.unwrap_or_default(), text) } else { Vec::new() };
             let mut found = alone.chain(under_key).peekable();
-            let replaced = found.peek().is_some().then(|| replace(text, found, &placeholder(check))).flatten();
+            let replaced = found.peek().is_some().then(move || replace(text, found, &placeholder(check))).flatten();
             if let Some((text, count)) = replaced {
                 (signs, changed, *total) = (Signs::of(&text), Some(text), *total + count);
             }

@@ -138,11 +138,11 @@ impl Detector {
     }
 
     /// If this is false, it finds nothing in a text with these signs, under whatever key.
-    pub fn may_find(&self, signs: Signs) -> bool {
+    pub fn may_find(&self, signs: &Signs) -> bool {
         match self {
             Self::Invisible => signs.has_non_ascii,
             Self::Iban => signs.has_code,
-            Self::Card | Self::Ssn | Self::Phone => signs.has_number,
+            Self::Card | Self::Ssn | Self::Phone => !signs.numbers.is_empty(),
             Self::Email => signs.has_at,
             Self::Secret | Self::Pattern(_) => true,
         }
@@ -211,13 +211,26 @@ impl Detector {
 
     /// In order, and without overlap.
     pub fn find<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
-        let (regex, mut at) = (self.candidates(), 0);
+        self.find_within(text, 0..text.len())
+    }
+
+    /// The same as [`Detector::find`], but it reads only where the text's signs say that it may find something.
+    pub fn find_by<'a>(&'a self, text: &'a str, signs: &'a Signs) -> impl Iterator<Item = Range<usize>> + 'a {
+        let (stretches, whole) = match self {
+            Self::Card | Self::Ssn | Self::Phone => (&signs.numbers[..], None),
+            _ => (&[][..], Some(0..text.len())),
+        };
+        stretches.iter().cloned().chain(whole).flat_map(|stretch| self.find_within(text, stretch))
+    }
+
+    fn find_within<'a>(&'a self, text: &'a str, stretch: Range<usize>) -> impl Iterator<Item = Range<usize>> + 'a {
+        let (regex, mut at, read) = (self.candidates(), stretch.start, &text[..stretch.end]);
         std::iter::from_fn(move || {
             loop {
-                let whole = regex.find_at(text.get(..).filter(|_| at <= text.len())?, at)?;
+                let whole = regex.find_at(Some(read).filter(|_| at <= read.len())?, at)?;
                 let has_groups = regex.captures_len() > 1 && !matches!(self, Self::Pattern(_));
                 let group = has_groups
-                    .then(|| regex.captures_at(text, whole.start())?.iter().skip(1).flatten().next())
+                    .then(|| regex.captures_at(read, whole.start())?.iter().skip(1).flatten().next())
                     .flatten();
                 if let Some(range) = self.confirm(text, group.unwrap_or(whole).range(), group.is_some()) {
                     at = range.end;

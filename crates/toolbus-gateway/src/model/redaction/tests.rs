@@ -5,10 +5,11 @@ use super::credentials::{in_arguments, in_value};
 use super::*;
 
 fn found(text: &str) -> Vec<(&'static str, &str)> {
+    let signs = Signs::of(text);
     Detector::BUILT_IN
         .iter()
-        .filter(|(_, it)| it.may_find(Signs::of(text)))
-        .flat_map(|(name, it)| Vec::from_iter(it.find(text).map(|range| (*name, &text[range]))))
+        .filter(|(_, it)| it.may_find(&signs))
+        .flat_map(|(name, it)| Vec::from_iter(it.find_by(text, &signs).map(|range| (*name, &text[range]))))
         .collect()
 }
 
@@ -152,22 +153,25 @@ fn a_key_says_what_its_value_is() {
 #[test]
 fn the_signs_of_a_text_never_rule_out_what_is_in_it() {
     let mut random = fastrand::Rng::with_seed(19);
-    let values = ["4111111111111111", "DE89370400440532013000", "078-05-1120", "+14155550132", "a@b.org", "\u{200B}"];
-    let (around, mut hits) = (["a", "Z", "abcdefg", "7", " ", "\\n", "\\", "é", "_", "."], 0);
-    for _ in 0..3000 {
-        let mut filler = || String::from_iter((0..random.usize(..9)).map(|_| random.choice(around).unwrap()));
-        let text = [
-            filler(),
-            filler(),
-            random.choice(values).unwrap().into(),
-            String::from(random.choice(["", " a"]).unwrap()),
-        ]
-        .concat();
+    let numbers =
+        ["4111111111111111", "078-05-1120", "+14155550132", "tel: 5 5 5 0 1 3 2", "SSN — of hers — 078051120"];
+    let values = [&numbers[..], &["DE89370400440532013000", "a@b.org", "\u{200B}"]].concat();
+    let (long, mut hits) = ("no digits é ".repeat(9), 0);
+    let around = ["a", "Z", "abcdefg", "7", " ", " ", "\\n", "\\", "é", "_", ".", &long];
+    for _ in 0..1500 {
+        let text = String::from_iter((0..random.usize(..40)).map(|_| {
+            let parts = if random.u8(..6) == 0 { &values[..] } else { &around[..] };
+            *random.choice(parts).unwrap()
+        }));
+        let signs = Signs::of(&text);
         for (name, detector) in Detector::BUILT_IN.iter().filter(|(_, it)| it.find(&text).next().is_some()) {
-            assert!(detector.may_find(Signs::of(&text)), "{name} in {text:?}");
+            assert!(
+                detector.may_find(&signs) && detector.find_by(&text, &signs).eq(detector.find(&text)),
+                "{name} in {text:?}"
+            );
             hits += 1;
         }
     }
     assert!(hits > 1500, "{hits}");
-    assert_eq!(Signs::of(&"Plain words, and abc123. ".repeat(9)), Signs::default());
+    assert_eq!(Signs::of(&"Plain words, such as abc123, and short numbers in a long sentence, such as 1042 in this, have no signs. Nothing reads them again. ".repeat(9)), Signs::default());
 }
