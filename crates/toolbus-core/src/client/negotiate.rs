@@ -113,7 +113,13 @@ impl Negotiation<'_> {
         }
         let first = line.clone();
         let mut probing = pin!(probe(&first, settings, modern));
-        let probed = match held_timeout(settings.probe_timeout, &self.opening.0.sink, &mut probing).await {
+        // A process that has not read the probe yet is not ignoring it.
+        let in_time = tokio::select! {
+            biased;
+            probed = &mut probing => Some(probed),
+            () = first.wire.started() => held_timeout(settings.probe_timeout, &self.opening.0.sink, &mut probing).await,
+        };
+        let probed = match in_time {
             Some(probed) => probed,
             None if legacy.is_none() => probing.await,
             // The server ignores the probe, or is still starting. It will answer one of the two.

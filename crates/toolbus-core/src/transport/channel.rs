@@ -32,6 +32,8 @@ struct ChannelState {
     inbox: Arc<Inbox>,
     waiting: Mutex<HashMap<RequestId, Waiting>>,
     noise: Mutex<Throttle>,
+    /// Only a process has one.
+    started: OnceLock<CancellationToken>,
     why_closed: OnceLock<Error>,
     closed: CancellationToken,
     stop: CancellationToken,
@@ -76,12 +78,18 @@ impl Driver {
             inbox,
             waiting: Mutex::default(),
             noise: Mutex::default(),
+            started: OnceLock::new(),
             why_closed: OnceLock::new(),
             closed,
             stop,
             stopped,
         });
         (Self(shared.clone()), frames, Arc::new(Channel { shared, outgoing, _stop: guard }))
+    }
+
+    /// The server counts as starting until the guard is dropped.
+    pub(super) fn starting(&self) -> DropGuard {
+        self.0.started.get_or_init(CancellationToken::new).clone().drop_guard()
     }
 
     /// Waits until the wire is closed or dropped.
@@ -277,6 +285,10 @@ impl Wire for Channel {
 
     fn has_streams(&self) -> bool {
         false
+    }
+
+    fn started(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async { _ = OptionFuture::from(self.shared.started.get().map(CancellationToken::cancelled)).await })
     }
 
     fn is_closed(&self) -> bool {

@@ -85,6 +85,11 @@ pub trait Wire: Send + Sync + 'static {
         !self.has_streams()
     }
 
+    /// Waits until the server has begun to read, if the transport can tell that.
+    fn started(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
     /// Whether the wire is of no more use.
     fn is_closed(&self) -> bool;
 

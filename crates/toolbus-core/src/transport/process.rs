@@ -11,8 +11,10 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
+use tokio::process::ChildStdin;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
+use tokio_util::sync::DropGuard;
 use tracing::Instrument;
 
 use super::stderr::Tail;
@@ -197,7 +199,8 @@ impl Transport for Process {
         Box::pin(async move {
             let group = self.spawn(&inbox).await?;
             let (driver, frames, wire) = Driver::open(inbox.clone());
-            tokio::spawn(supervise(group, driver, frames, inbox, self.clone()).in_current_span());
+            let starting = driver.starting();
+            tokio::spawn(supervise(group, driver, starting, frames, inbox, self.clone()).in_current_span());
             Ok(wire)
         })
     }
@@ -206,6 +209,7 @@ impl Transport for Process {
 async fn supervise(
     mut group: Group,
     driver: Driver,
+    starting: DropGuard,
     mut frames: mpsc::Receiver<Bytes>,
     inbox: Arc<Inbox>,
     Process { failed_start, confinement, .. }: Process,
@@ -220,7 +224,9 @@ async fn supervise(
     let known = std::mem::take(&mut *failed_start.lock());
     let reading = driver.read_lines(stdout).shared();
     let logging = tail.drain(stderr, known).shared();
+    let starting = first_read(&stdin).map(move |()| drop(starting));
     tokio::select! {
+        () = starting.then(|()| std::future::pending()) => {}
         () = reading.clone() => {}
         _ = group.leader() => {}
         _ = lines::write(&mut frames, stdin) => {}
@@ -246,6 +252,26 @@ async fn supervise(
         None => Error::new(ErrorKind::Disconnected, what),
     });
     group.end().await;
+}
+
+/// Waits until the process has read what was sent to it first. Linux tells how much of that is still in the pipe.
+#[cfg(target_os = "linux")]
+fn first_read(stdin: &ChildStdin) -> impl Future<Output = ()> + use<> {
+    let pipe = std::os::fd::AsFd::as_fd(stdin).try_clone_to_owned();
+    async move {
+        let Ok(pipe) = pipe else { return };
+        loop {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            if !matches!(rustix::io::ioctl_fionread(&pipe), Ok(1..)) {
+                return;
+            }
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn first_read(_: &ChildStdin) -> impl Future<Output = ()> + use<> {
+    std::future::ready(())
 }
 
 struct Group {

@@ -58,9 +58,18 @@ async fn s9_an_old_server_may_do_anything_with_the_probe() {
 
 #[tokio::test]
 async fn s9_a_modern_server_that_starts_slowly_is_not_taken_for_an_old_one() {
-    let slow = script("sleep 0.3; exec \"$0\" 2026-07-28");
+    // As `docker run` does, it takes its input before the server is there.
+    let slow = script("cat | { sleep 0.6; exec \"$0\" 2026-07-28; }");
     let client = any_client().probe_timeout(Duration::from_millis(200)).connect(slow).await.unwrap();
     assert_eq!(client.revision(), MODERN);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn s9_a_process_that_is_slow_to_read_the_probe_is_started_only_once() {
+    let (_dir, starts) = file("starts", "");
+    let client = any_client().connect(script(&format!("echo >> {starts:?}; sleep 3.5; exec \"$0\" {MODERN}"))).await;
+    assert_eq!((client.unwrap().revision(), &*std::fs::read_to_string(starts).unwrap()), (MODERN, "\n"));
 }
 
 #[tokio::test]
