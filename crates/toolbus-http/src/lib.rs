@@ -7,6 +7,7 @@
 mod body;
 #[cfg(feature = "client")]
 mod client;
+mod cohort;
 mod headers;
 #[cfg(feature = "server")]
 mod server;

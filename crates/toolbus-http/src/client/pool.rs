@@ -24,6 +24,7 @@ use tower_service::Service;
 use super::connector::{Connector, Stream};
 use super::{http1, network};
 use crate::body::BoxError;
+use crate::cohort;
 
 /// Node and uvicorn close an idle connection after 5 s. A call that meets the closing one may
 /// have run, and so cannot be sent again.
@@ -78,6 +79,7 @@ impl Pool {
     }
 
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Failure> {
+        cohort::gather(request.body().len()).await;
         let known = self.open.lock().lease();
         let lease = match known {
             Some(lease) => lease,
@@ -90,6 +92,7 @@ impl Pool {
                 let ahead = connection.take_data().map_err(broken)?;
                 let rest = if connection.is_done() {
                     give_back(&self.open, connection);
+                    cohort::gather(ahead.as_ref().map_or(0, Bytes::len)).await;
                     None
                 } else {
                     Some((connection, Arc::downgrade(&self.open)))

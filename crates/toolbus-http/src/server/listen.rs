@@ -203,7 +203,7 @@ async fn connection(
         requests.fetch_add(1, Ordering::Relaxed);
         server.clone().answer(request, Some(place.busy()))
     });
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(Socket(stream)), service));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(Socket::new(stream)), service));
     // hyper's own timeout covers only HTTP/1.1, only once it has seen the version, and sets a timer for each request.
     let idle = async {
         let mut seen = None;

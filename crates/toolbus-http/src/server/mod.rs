@@ -42,6 +42,7 @@ use self::rest::{Incoming, Rest};
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
 use crate::body::{BoxError, Room, Unread};
+use crate::cohort;
 use crate::headers::{JSON, METHOD, SESSION, has_type};
 
 /// How long the body of a sign-in's request may take.
@@ -162,6 +163,7 @@ impl HttpServer {
     where
         B: Incoming,
     {
+        cohort::gather(request.body().size_hint().lower().try_into().unwrap_or(usize::MAX)).await;
         let (mut head, body) = request.into_parts();
         let mut body = Rest::new(body, &head);
         if let Some((_, is_well)) = self.0.health.iter().find(|(path, _)| path == head.uri.path()) {

@@ -5,13 +5,21 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::cohort::Yield;
+
 const JOINED: usize = 2048;
 
-pub(super) struct Socket<S>(pub S);
+pub(super) struct Socket<S>(S, Yield);
+
+impl<S> Socket<S> {
+    pub fn new(stream: S) -> Self {
+        Self(stream, Yield::default())
+    }
+}
 
 impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
@@ -29,7 +37,9 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if slices.iter().map(|slice| slice.len()).sum::<usize>() > JOINED {
+        let length = slices.iter().map(|slice| slice.len()).sum();
+        ready!(self.1.poll(cx, length));
+        if length > JOINED {
             return Pin::new(&mut self.0).poll_write_vectored(cx, slices);
         }
         let (mut joined, mut end) = ([0; JOINED], 0);
