@@ -72,7 +72,7 @@ impl AdminApi {
                 .status()
                 .is_success()
             {
-                return Err(Error::msg(advice));
+                return Err(Error::msg(format!("{advice}, or set --url to a console where you can sign in")));
             }
             // The gateway is the user's own choice, and is often at a private address.
             let oauth = OAuth::browser().name("toolbus command").allow_private().store(FileStore::for_user()?);

@@ -31,7 +31,7 @@ await play({
     const place = await aimAt(button("Approve", row("second")));
     const { id } = (await admin("/approvals")).approvals.find((it) => it.arguments.entry === "second");
     await admin(`/approvals/${id}/deny`, { reason: "not today" });
-    await see("Refused by oli: not today", row("second"));
+    await see("Denied by oli: not today", row("second"));
     await see(id, row("second"));
     await page.mouse.click(...place);
     await redrawn("/console/approvals");
@@ -40,12 +40,12 @@ await play({
 
   async "an error, the focus and typed text outlast a redraw"() {
     await page.route("**/deny", (route) => route.abort(), { times: 1 });
-    await press("Refuse", row("third"));
+    await press("Deny", row("third"));
     await see("may have been done", row("third"));
     await redrawn("/console/approvals");
     await see("may have been done", row("third"));
     await page.keyboard.press("Enter");
-    await see("Refused by oli: typed early", row("third"));
+    await see("Denied by oli: typed early", row("third"));
   },
 
   async "the task that was aimed at ends, also with a redraw during the click"() {

@@ -113,8 +113,10 @@ impl SignIn {
 
         let url = Url::parse(&redirect)?;
         let mut page = Page::new("Let this application act as you?");
-        page =
-            page.fact("Application, by its own word", client.client_name.as_deref().unwrap_or("It has given no name"));
+        page = page.fact(
+            "Application (its name is not verified)",
+            client.client_name.as_deref().unwrap_or("It has given no name"),
+        );
         page = client
             .is_document()
             .then_some(&client.client_id)

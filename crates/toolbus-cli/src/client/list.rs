@@ -132,7 +132,8 @@ impl Lists {
             );
         }
         if tables.iter().all(|(_, rows)| rows.is_empty()) {
-            say("It offers this caller nothing. --verbose shows what it says.\n");
+            let why = client.server().instructions.as_deref().map(|text| format!(" It says: {:.500}", one_line(text)));
+            say(&format!("It offers this caller nothing.{}\n", why.unwrap_or_default()));
         }
         for (heading, mut rows) in tables.into_iter().filter(|(_, rows)| !rows.is_empty()) {
             match is_terminal {

@@ -83,7 +83,7 @@ fn conditions(catalog: &Catalog, telemetry: &Telemetry) -> Vec<Condition> {
     let is_stale = telemetry.last_reload.lock().fault.is_some();
     let (state, text) = match is_stale {
         true => ("stale", "The config has a fault, so the gateway goes on with an earlier version of it."),
-        false => ("current", "The config is in force again."),
+        false => ("current", "The corrected config is loaded."),
     };
     let event = event(Topic::Config, state, text.into(), None, json!({}));
     let mut all = vec![Condition { subject: "config".into(), fault: is_stale.then(|| state.into()), event }];

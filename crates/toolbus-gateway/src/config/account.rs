@@ -139,8 +139,8 @@ pub(super) fn check(top: &Table<'_>, config: &Config) {
     let is_unfit = !top.has("auth") || config.auth.as_ref().is_some_and(|auth| auth.origin.is_none());
     if let Some(field) = top.get("upstreams").filter(|_| is_unfit && config.has_accounts()) {
         top.report(field.fault(
-            "has one at which users connect their own accounts, so they must sign in and get links; set `resource` in `[auth]` \
-             to the gateway's URL, which is https or on loopback",
+            "has an upstream that takes each user's own account, which needs a page to connect it on; set `resource` in \
+             `[auth]` to the gateway's URL, which is https or on loopback",
         ));
     }
 }

@@ -145,7 +145,10 @@ impl Scope<'_> {
             members: &Vec::from_iter(members.into_iter().filter_map(|(owner, all)| Some((owner, &all?[..])))),
             advice: |name| format!("write `input.{name}` for an argument, or \"'{name}'\" for the text"),
         };
-        Expression::compile(&field.text()?, &vocabulary).map(Template::Expression).map_err(|why| field.fault(&why))
+        Expression::compile(&field.text()?, &vocabulary)
+            .map(Box::new)
+            .map(Template::Expression)
+            .map_err(|why| field.fault(&why))
     }
 
     fn action(&self, table: &Table<'_>, more: &[&str]) -> Option<Action> {

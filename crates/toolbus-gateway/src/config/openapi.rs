@@ -79,7 +79,7 @@ pub(super) fn read(table: &Table<'_>, kind: &Field<'_>, secrets: &mut Vec<String
 
     let auth = table.get("auth").and_then(|auth| auth.table().ok());
     let is_personal = auth.as_ref().is_some_and(account::is_personal);
-    if is_personal && !has_url && url_of(&field).is_none() {
+    if is_personal && !has_url && field.text().is_ok() && url_of(&field).is_none() {
         table.report(table.fault("needs `url`, so that users' tokens are tied to one server"));
     }
     if let Some(auth) = &auth {

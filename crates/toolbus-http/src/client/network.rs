@@ -84,7 +84,7 @@ impl Network {
         let proxy = match &self.proxy {
             Proxy::Environment if !is_loopback => Matcher::from_env().intercept(target),
             Proxy::Given(url) => {
-                Some(Matcher::builder().all(url.clone()).build().intercept(target).ok_or_else(unusable)?)
+                Some(Matcher::builder().all(url.clone()).build_lossy().intercept(target).ok_or_else(unusable)?)
             }
             _ => None,
         };

@@ -52,7 +52,8 @@ fn the_steps_of_the_rollout_guide_add_up_to_its_example() {
 #[test]
 fn every_config_snippet_is_valid_and_fits_the_schema() {
     let mut snippets = vec![read("examples/toolbus.toml"), config_of("docs/gateway/tutorial.md").concat()];
-    // The parts of the rollout guide are valid only together, and another test runs them.
+    // Each step of the rollout guide adds to those before it. Another test runs the whole.
+    snippets.extend((1..=5).map(|steps| config_of("docs/gateway/rollout.md")[..steps].concat()));
     for text in pages()
         .iter()
         .filter(|page| *page != "gateway/rollout.md")
@@ -75,7 +76,7 @@ fn every_config_snippet_is_valid_and_fits_the_schema() {
         let variable = |name: &str| {
             Some(match name {
                 "XDG_CACHE_HOME" => "/cache".into(),
-                _ if name.ends_with("_URL") => "https://example.com".into(),
+                _ if name.ends_with("_URL") || name.ends_with("_ISSUER") => "https://example.com".into(),
                 _ => format!("0123456789abcdef{name}"),
             })
         };

@@ -63,7 +63,7 @@ async fn summary(caller: &Caller) -> Option<String> {
     for index in caller.reached(Kind::Tool) {
         is_open |= caller.source(index).offer(&caller.requester, Kind::Tool, WaitPolicy::Never).await.is_none();
     }
-    parts.extend(is_open.then(|| "tools that are listed when you connect".into()));
+    parts.extend(is_open.then(|| "tools that appear after you connect".into()));
     (!parts.is_empty()).then(|| parts.join(", "))
 }
 
@@ -90,9 +90,9 @@ impl ConnectionPages {
         let mut page = views::titled("Connect your application", &visitor).say(&match caller.why_nothing() {
             Some(why) => why + ".",
             None if needs_key => {
-                "Choose an endpoint, and open the name of your application. Put your key in place of YOUR_KEY.".into()
+                "Choose an endpoint, and then your application. Put your key in place of YOUR_KEY.".into()
             }
-            None => "Choose an endpoint, and open the name of your application. It will ask you to sign in.".into(),
+            None => "Choose an endpoint, and then your application. It will ask you to sign in.".into(),
         });
         let named = config.endpoints.iter().map(|(name, endpoint)| (Some(name), endpoint.description.as_deref()));
         for (name, description) in [(None::<&Arc<str>>, None)].into_iter().chain(named) {

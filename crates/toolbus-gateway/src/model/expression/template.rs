@@ -5,7 +5,7 @@ use toolbus::{Json, Object};
 use super::{Expression, Facts};
 
 pub(crate) enum Template {
-    Expression(Expression),
+    Expression(Box<Expression>),
     List(Vec<Template>),
     Table(Vec<(String, Template)>),
 }

@@ -28,7 +28,7 @@ function warning(tool) {
 function outcome({ status, decided_by, reason }, isGone) {
   const by = `${decided_by ? ` by ${visible(decided_by)}` : ""}${reason ? `: ${visible(reason)}` : "."}`;
   if (status === "approved" || status === "used") return notice("good", h("b", {}, "Approved"), by);
-  if (status === "denied") return notice("bad", h("b", {}, "Refused"), by);
+  if (status === "denied") return notice("bad", h("b", {}, "Denied"), by);
   if (status === "withdrawn")
     return notice("", h("b", {}, "Withdrawn"), ", since its call was cancelled or has changed.");
   return isGone && notice("", h("b", {}, "It no longer waits."), " It may have expired.");
@@ -47,7 +47,7 @@ function card({ item: approval, action, isGone }, reload, reasons) {
     "div",
     { class: "actions", "data-key": "controls" },
     action.button("Approve", { class: "primary", disabled: is_own }, decide("approve")),
-    action.button("Refuse", { class: "danger" }, decide("deny")),
+    action.button("Deny", { class: "danger" }, decide("deny")),
     h("input", { "aria-label": "Reason", placeholder: "Reason (optional)", value: reasons.get(id), input }),
   );
   return [
