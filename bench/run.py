@@ -66,8 +66,9 @@ def main() -> None:
     os.environ["PATH"] = f"{ROOT / '.ci' / 'tools' / 'bin'}:{os.environ['PATH']}"
     build(not options.keep_peers)
     drawn: Rows = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for part in options.parts or PARTS:
+    for part in options.parts or PARTS:
+        # Each has its own, since nginx as root gives its folder to another user.
+        with tempfile.TemporaryDirectory() as folder:
             drawn |= parts[part](Bench(options.seconds, options.rounds, Path(folder)))
     if options.chart:
         chart(drawn, options.chart)

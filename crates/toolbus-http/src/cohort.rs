@@ -2,7 +2,7 @@
 //!
 //! A call's way through toolbus and the kernel is more code than a core's caches hold, and each write may have to wake
 //! its reader. So at a few places a call lets the other ready tasks go first. They then run the same code one after the
-//! other, and write in bursts. Larus and Parkes have named this cohort scheduling.
+//! other, and write in bursts. This is known as cohort scheduling.
 //!
 //! A yield with nobody waiting only wakes another worker. So a thread goes on yielding only while that lets others pass.
 
