@@ -131,7 +131,9 @@ def rest(bench: Bench) -> Rows:
     with ExitStack() as stack:
         api = listening(stack, 1, PEERS / "floor", "--reply", bench.file(json.dumps({"id": 7, "text": SMALL})))
         place = f'openapi = "{bench.file(json.dumps(API), ".json")}"\nurl = "http://127.0.0.1:{api.port}"'
-        plain = Request({"Content-Type": "application/json"}, json.dumps({"text": f"{SMALL} {ID}"}), SMALL, path="/echo")
+        plain = Request(
+            {"Content-Type": "application/json"}, json.dumps({"text": f"{SMALL} {ID}"}), SMALL, path="/echo"
+        )
         sides = {
             "nginx": bench.http(nginx(bench, stack, api), plain),
             "toolbus": bench.http(gateway(bench, stack, place), replace(call("up__echo").bearing(KEY), expected=SMALL)),

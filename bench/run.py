@@ -51,7 +51,9 @@ CHECKS = {"documents": documents}
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} [default: all], or documents")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} [default: all], or documents"
+    )
     parser.add_argument("--seconds", type=int, default=1, help="the length of one run")
     parser.add_argument("--rounds", type=int, default=9, help="the runs of each side, of which the median counts")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the small calls of `server` and `hop`, as SVG")

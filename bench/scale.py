@@ -15,7 +15,8 @@ from messages import LARGE, call, in_session, listing, request
 from processes import OURS, SERVER, Running, listening, on_cores, timed
 from report import Rows, number, table
 
-STREAMS = 10_000
+# toolbus lets one tenant use only a part of its open files for streams.
+STREAMS = min(10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 8)
 
 
 def cores(bench: Bench) -> Rows:
