@@ -90,7 +90,6 @@ function methods.create(id, scope, owner, tenant, lifetime, max_tasks, max_of_te
   local expires = whole(now + lifetime)
   -- This is the first write, since a full Redis refuses only a script that has not written yet.
   redis.call("HSET", task(id), "scope", scope, "version", 0, "input", input, "state", state)
-  redis.call("PEXPIREAT", task(id), expires)
   for _, set in ipairs({ all, of_tenant, "toolbus:owner:" .. owner }) do
     redis.call("ZADD", unexpired(set), expires, id)
     redis.call("PEXPIREAT", set, whole(tonumber(redis.call("ZRANGE", set, -1, -1, "WITHSCORES")[2])))
@@ -98,6 +97,8 @@ function methods.create(id, scope, owner, tenant, lifetime, max_tasks, max_of_te
   redis.call("ZADD", "toolbus:sized:" .. scope, expires, id)
   resize(scope, id, #input + #state, tenant)
   lease(id, scope, holder, length)
+  -- This is the last write, since a time that has passed removes the task, and a later write would leave a part of it.
+  redis.call("PEXPIREAT", task(id), expires)
   return 0
 end
 
