@@ -44,9 +44,9 @@ impl DerefMut for CopyOnWrite {
     }
 }
 
-impl From<Carried> for Context {
-    fn from(carried: Carried) -> Self {
-        Self(CopyOnWrite(Arc::new(carried)))
+impl Carried {
+    pub(crate) fn into_context(self) -> Context {
+        Context(CopyOnWrite(Arc::new(self)))
     }
 }
 
@@ -92,7 +92,7 @@ pub(crate) struct Arrival {
 /// The context for a request of one's own, which carries this trace, budget and baggage.
 impl From<Snapshot> for Context {
     fn from(snapshot: Snapshot) -> Self {
-        Carried { snapshot, ..Carried::default() }.into()
+        Carried { snapshot, ..Carried::default() }.into_context()
     }
 }
 
@@ -243,7 +243,7 @@ impl Context {
     /// The same caller with a new sink, for a request that is made on their behalf.
     #[must_use]
     pub fn fork(&self) -> Self {
-        Carried { sink: Sink::default(), mirrored: false, unfiltered: None, ..Carried::clone(&self.0) }.into()
+        Carried { sink: Sink::default(), mirrored: false, unfiltered: None, ..Carried::clone(&self.0) }.into_context()
     }
 
     /// Sends a log message, if the client asked for this level.

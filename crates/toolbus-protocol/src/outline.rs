@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use crate::Json;
 use crate::long_string::LongString;
 use crate::reader::{Read, Reader};
-use crate::text::{content_of, replace_lone_surrogates};
+use crate::text::{content_of, replace_lone_surrogates, unescape};
 
 /// Values from this size on are noted.
 const LARGE: usize = 2048;
@@ -143,8 +143,10 @@ impl<'a> Node<'a> {
 
     /// The content, if it is a string.
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        let mended = || serde_json::from_slice(&replace_lone_surrogates(self.text.to_owned().into())).ok();
-        content_of(self.text, self.long).or_else(|| self.text.starts_with('"').then(mended)?.map(Cow::Owned))
+        content_of(self.text, self.long).or_else(|| {
+            let inner = self.text.strip_prefix('"')?.strip_suffix('"')?;
+            unescape(str::from_utf8(&replace_lone_surrogates(inner.to_owned().into())).ok()?).map(Cow::Owned)
+        })
     }
 
     /// How many bytes a walk reads to pass it.

@@ -47,7 +47,7 @@ impl Origin {
     pub(super) fn into_context(self) -> Context {
         let (Self { principal, headers, endpoint }, mut snapshot) = (self, Snapshot::default());
         (snapshot.principal, snapshot.endpoint) = (principal, endpoint);
-        Carried { headers, snapshot, ..Carried::default() }.into()
+        Carried { headers, snapshot, ..Carried::default() }.into_context()
     }
 }
 

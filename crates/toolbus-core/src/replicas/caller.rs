@@ -106,7 +106,8 @@ impl Portable {
         let Self { caller, mut snapshot, capabilities, client_info, log_level, session } = self;
         snapshot.principal = caller.principal();
         let headers = Some(caller.headers()).filter(|all| !all.is_empty()).map(Arc::new);
-        Carried { snapshot, capabilities, client_info, log_level, session, headers, ..Carried::default() }.into()
+        Carried { snapshot, capabilities, client_info, log_level, session, headers, ..Carried::default() }
+            .into_context()
     }
 }
 
