@@ -89,21 +89,23 @@ impl Editor for Scan<'_> {
             .filter(|_| key.is_some())
             .map(|all| all.find_iter(given).map(|it| it.range()).filter(is_whole));
         let mut changed = copies.and_then(|found| replace(given, found, "[redacted]")).map(|(text, _)| text);
-        let mut signs = Signs::of(changed.as_deref().unwrap_or(given));
+        let mut known = None;
         for (check, total) in self.checks.iter().zip(&mut self.counts) {
             let (Matcher::Text(detector), text) = (&check.matcher, changed.as_deref().unwrap_or(given)) else {
                 continue;
             };
-            if !detector.may_find(&signs) {
+            let signs =
+                if detector.needs_signs() { known.get_or_insert_with(|| Signs::of(text)) } else { &Signs::default() };
+            if !detector.may_find(signs) {
                 continue;
             }
-            let mut alone = detector.find_by(text, &signs).peekable();
+            let mut alone = detector.find_by(text, signs).peekable();
             let under_key =
                 if alone.peek().is_none() { detector.find_under(key.unwrap_or_default(), text) } else { Vec::new() };
             let mut found = alone.chain(under_key).peekable();
             let replaced = found.peek().is_some().then(move || replace(text, found, &placeholder(check))).flatten();
             if let Some((text, count)) = replaced {
-                (signs, changed, *total) = (Signs::of(&text), Some(text), *total + count);
+                (known, changed, *total) = (None, Some(text), *total + count);
             }
         }
         changed

@@ -148,6 +148,11 @@ impl Detector {
         }
     }
 
+    /// Whether the [`Signs`] of a text can rule it out.
+    pub fn needs_signs(&self) -> bool {
+        !self.may_find(&Signs::default())
+    }
+
     /// What counts of a candidate, if anything does.
     fn confirm(&self, text: &str, range: Range<usize>, is_group: bool) -> Option<Range<usize>> {
         let found = &text[range.clone()];

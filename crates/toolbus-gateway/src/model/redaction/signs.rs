@@ -16,8 +16,8 @@ pub(crate) struct Signs {
     pub has_code: bool,
 }
 
-/// A byte and the three before it are looked at together.
-const BEHIND: usize = 3;
+/// A byte and the four before it are looked at together.
+const BEHIND: usize = 4;
 const WINDOW: usize = BEHIND + 16;
 /// The shortest number that a detector finds has so many digits, within so many bytes.
 const SHORTEST: (u8, usize) = (7, 32);
@@ -35,8 +35,6 @@ struct Marks {
     high: u8x16,
     at: u8x16,
     code: u8x16,
-    backslash: u8x16,
-    digit: u8x16,
 }
 
 impl Marks {
@@ -47,13 +45,15 @@ impl Marks {
             |steps: usize| u8x16::from_array(*window[BEHIND - steps..].first_chunk().expect("it is in the window"));
         let is_digit = |bytes| within(bytes, b'0', b'9');
         let is_letter = |bytes| within(bytes | u8x16::splat(0x20), b'a', b'z');
-        let (here, digit, after_letter) = (back(0), is_digit(back(0)), is_letter(back(1)));
+        // A word also begins after an escape such as `\n`.
+        let begins_word = |steps: usize| {
+            !(is_letter(back(steps + 1)) | is_digit(back(steps + 1))) | back(steps + 2).simd_eq(u8x16::splat(b'\\'))
+        };
+        let (here, digit) = (back(0), is_digit(back(0)));
         self.high |= here;
         self.at |= here.simd_eq(u8x16::splat(b'@'));
-        self.backslash |= here.simd_eq(u8x16::splat(b'\\'));
-        self.digit |= digit;
-        self.code |= digit & after_letter & is_letter(back(2)) & !(is_letter(back(3)) | is_digit(back(3)));
-        (digit & (!(after_letter | is_digit(back(1))) | back(2).simd_eq(u8x16::splat(b'\\')))).to_bitmask() != 0
+        self.code |= digit & is_letter(back(1)) & is_letter(back(2)) & begins_word(2);
+        (digit & begins_word(0)).to_bitmask() != 0
     }
 }
 
@@ -88,13 +88,6 @@ impl Signs {
             }
         }
         let is_set = |marks: u8x16| marks.to_bitmask() != 0;
-        // A word also begins after an escape such as `\n`.
-        let may_follow_escape = is_set(marks.backslash) && is_set(marks.digit);
-        Self {
-            has_non_ascii: is_set(marks.high),
-            has_at: is_set(marks.at),
-            numbers,
-            has_code: may_follow_escape || is_set(marks.code),
-        }
+        Self { has_non_ascii: is_set(marks.high), has_at: is_set(marks.at), numbers, has_code: is_set(marks.code) }
     }
 }
