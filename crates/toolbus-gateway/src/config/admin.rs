@@ -1,6 +1,6 @@
 //! `[admin]`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use toolbus::Principal;
 use toolbus::auth::ApiKeys;
@@ -51,6 +51,16 @@ impl Admin {
 
     pub fn sees(&self, tenant: Option<&str>) -> bool {
         covers(&self.tenants, tenant)
+    }
+
+    /// The names of the toolsets, without those that only other people's tenants have.
+    pub fn toolsets<'a>(&self, config: &'a Config) -> Vec<&'a str> {
+        let mut is_own = HashMap::<&str, bool>::new();
+        for tenant in config.tenants.iter().flat_map(|tenants| &tenants.all) {
+            let sees = self.sees(Some(&tenant.name));
+            tenant.toolsets.iter().for_each(|toolset| *is_own.entry(&toolset.name).or_default() |= sees);
+        }
+        config.toolsets.0.keys().map(String::as_str).filter(|name| is_own.get(name) != Some(&false)).collect()
     }
 
     pub fn roles(&self) -> BTreeSet<&str> {

@@ -90,7 +90,7 @@ fn expiry(text: &str) -> Result<u64, Refused> {
 }
 
 /// Fails unless the config would let the key's holder in.
-fn check_key(config: &Config, key: &StoredKey) -> Result<(), Refused> {
+fn check_key(config: &Config, operator: &Operator, key: &StoredKey) -> Result<(), Refused> {
     let is_plain = |text: &str| {
         (1..=MAX_NAME).contains(&text.len()) && !text.contains(|c: char| c.is_control() || c.is_whitespace())
     };
@@ -113,9 +113,7 @@ fn check_key(config: &Config, key: &StoredKey) -> Result<(), Refused> {
         (Some(_), None) if config.auth.is_none() || key.scopes.is_none() => {
             return Err(bad("name the key's `tenant`, since a caller who is in none gets no tools"));
         }
-        (Some(tenants), Some(name)) if tenants.position(name).is_none() => {
-            return Err(Error::unknown_name("tenant", name, tenants.all.iter().map(|it| &*it.name)).into());
-        }
+        (Some(tenants), Some(name)) => operator.check_known(tenants, name)?,
         _ => {}
     }
     let lacked =
@@ -123,8 +121,9 @@ fn check_key(config: &Config, key: &StoredKey) -> Result<(), Refused> {
     if let Some(scope) = lacked {
         return Err(bad(format!("`[auth]` demands the scope {scope:?} of every key; add it to `scopes`")));
     }
-    match key.toolsets.iter().flatten().find(|name| !config.toolsets.0.contains_key(*name)) {
-        Some(name) => Err(Error::unknown_name("toolset", name, config.toolsets.0.keys().map(|it| &**it)).into()),
+    let known = operator.admin.toolsets(config);
+    match key.toolsets.iter().flatten().find(|name| !known.contains(&name.as_str())) {
+        Some(name) => Err(Error::unknown_name("toolset", name, known.into_iter()).into()),
         None if key.toolsets.as_ref().is_some_and(Vec::is_empty) => {
             Err(bad("`toolsets` is empty; leave it out for all"))
         }
@@ -223,7 +222,7 @@ async fn create(State(state): State<Arc<AdminState>>, operator: Operator, bytes:
             StoredKey::new(&name, tenant.as_deref(), &operator.admin.name, unix_time().as_secs()),
         );
         (key.scopes, key.toolsets, key.expires) = (scopes, toolsets, expires.as_deref().map(expiry).transpose()?);
-        check_key(&config, &key)?;
+        check_key(&config, &operator, &key)?;
         check_rights(&config, &operator, &key)?;
         let all = state.keys.all().await?;
         let share = if config.tenants.as_ref().is_some_and(|it| it.all.len() > 1) { MAX_OF_TENANT } else { MAX_KEYS };

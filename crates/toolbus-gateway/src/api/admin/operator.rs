@@ -5,11 +5,11 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use http::StatusCode;
 use http::request::Parts;
-use toolbus::Principal;
 use toolbus::auth::{KeyDigest, bearer};
+use toolbus::{Error, Principal};
 
 use super::{AdminState, Params, Refused};
-use crate::config::{Admin, with_key};
+use crate::config::{Admin, Tenants, with_key};
 use crate::policy::{self, CONSOLE_ISSUER};
 
 pub(crate) struct Operator {
@@ -52,13 +52,23 @@ impl Operator {
             .ok_or(Refused(StatusCode::FORBIDDEN, "this key is for other tenants".into()))
     }
 
+    /// Fails unless there is such a tenant and they see it. The error names no tenant that they do not see.
+    pub fn check_known(&self, tenants: &Tenants, name: &str) -> Result<(), Refused> {
+        self.check_tenant(Some(name))?;
+        let seen = tenants.all.iter().map(|tenant| &*tenant.name).filter(|name| self.admin.sees(Some(name)));
+        tenants.position(name).map(drop).ok_or_else(|| Error::unknown_name("tenant", name, seen).into())
+    }
+
     /// Who they are as a caller, in the tenant that the request names.
     pub fn principal(&self, state: &AdminState) -> Result<Principal, Refused> {
         let (admin, tenant) = (&self.admin, self.params.get("tenant"));
         self.check_tenant(tenant)?;
         let subject = admin.subject.as_ref().unwrap_or(&admin.name);
         let mut principal = match state.current.load().config.tenants.as_ref().zip(tenant) {
-            Some((tenants, tenant)) => policy::visitor(tenants, subject, tenant)?,
+            Some((tenants, tenant)) => {
+                self.check_known(tenants, tenant)?;
+                policy::visitor(tenants, subject, tenant)?
+            }
             None => Principal::new(subject),
         };
         if *subject != admin.name {

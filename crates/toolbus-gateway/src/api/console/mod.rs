@@ -81,7 +81,7 @@ async fn session(State(state): State<Arc<AdminState>>, admin: Admin) -> Answer {
         "is_operator": admin.is_operator,
         "sees_all": admin.tenants.is_empty(),
         "tenants": config.tenants.as_ref().filter(|_| admin.is_operator).map(seen),
-        "toolsets": Vec::from_iter(config.toolsets.0.keys().filter(|_| admin.is_operator)),
+        "toolsets": if admin.is_operator { admin.toolsets(&config) } else { Vec::new() },
         "version": env!("CARGO_PKG_VERSION"),
     }))
 }
