@@ -17,6 +17,8 @@ use crate::{Error, ErrorKind, Result};
 const FORMAT: u32 = 1;
 /// The suggested wait is a fifth of the time since the last change, within these bounds in milliseconds.
 const POLL: (u64, u64) = (50, 5000);
+/// How the error of a task begins that has failed for want of a worker.
+pub(super) const LOST: &str = "the server stopped while the task was running";
 
 /// The request, as its caller made it.
 #[derive(Serialize, Deserialize)]

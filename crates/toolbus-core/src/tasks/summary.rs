@@ -6,6 +6,7 @@ use toolbus_protocol::types::Task;
 use toolbus_protocol::{Json, Node, Object};
 
 use super::Tasks;
+use super::record::{Input, LOST};
 use crate::replicas::store_failed;
 use crate::{Context, ErrorKind, Result};
 
@@ -49,6 +50,8 @@ pub struct TaskSummary {
     pub is_error: bool,
     /// The start of that error's text.
     pub error: Option<String>,
+    /// Whether it has failed since its worker has stopped.
+    pub is_lost: bool,
 }
 
 impl Tasks {
@@ -86,9 +89,17 @@ impl Tasks {
                 Some(format!("{first:.1000}"))
             };
             let error = result.filter(|_| is_error).and_then(text);
+            let is_lost = record.losses > 0 && record.message.as_ref().is_some_and(|it| it.starts_with(LOST));
             let (task, Label { tool, subject, tenant, trace_id }) = (record.task(id), record.label);
-            TaskSummary { task, tool, subject, tenant, trace_id, progress: record.progress, is_error, error }
+            TaskSummary { task, tool, subject, tenant, trace_id, progress: record.progress, is_error, error, is_lost }
         }))
+    }
+
+    /// The params of the call that has made a task, whoever owns it. A task that was made of an ended call has none.
+    pub async fn params(&self, id: &str) -> Result<Option<Json>> {
+        let stored = self.replicas().store().input(id).await.map_err(store_failed)?;
+        let input = stored.map(|input| self.replicas().vault().decrypt(id, input)).transpose()?;
+        Ok(input.and_then(|input| serde_json::from_slice::<Input>(&input).ok()).map(|input| input.params))
     }
 
     /// Whether a task exists and has not ended, whoever owns it.

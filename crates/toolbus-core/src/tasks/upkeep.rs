@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::record::LOST;
 use super::{Engine, Tasks};
 use crate::store::Lease;
 use crate::{Error, ErrorKind, Result};
@@ -71,10 +72,7 @@ impl Tasks {
             false => Some("it may have taken effect, and is not idempotent, so it was not run again".into()),
         };
         match why {
-            Some(why) => record.end(Err(Error::new(
-                ErrorKind::Internal,
-                format!("the server stopped while the task was running; {why}"),
-            ))),
+            Some(why) => record.end(Err(Error::new(ErrorKind::Internal, format!("{LOST}; {why}")))),
             None => record.hand_over(),
         }
         let fate = if record.holder.is_some() { "runs again" } else { "has failed" };

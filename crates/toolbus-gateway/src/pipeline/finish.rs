@@ -199,8 +199,13 @@ impl Finisher {
         let (task, context) = (created.fields.get_str("taskId").unwrap_or_default().into(), &call.round.asked.context);
         let id = self.task_ids.issue(&Ticket { route, tool: item.entry.id.clone(), task }, context).await?;
         if self.telemetry.is_watched(&self.telemetry.outputs()) {
+            let is_error_open = self.telemetry.outputs().disclosure.hides_nothing_of(call.round.asked.arguments());
             // The task runs, so its caller gets its id whatever the store does.
-            let _ = tokio::time::timeout(NOTING, self.telemetry.remote_tasks.add(&id, &item.exposed, context)).await;
+            let _ = tokio::time::timeout(
+                NOTING,
+                self.telemetry.remote_tasks.add(&id, &item.exposed, context, is_error_open),
+            )
+            .await;
         }
         self.show_task(call, created, &id).await;
         Ok(())

@@ -22,6 +22,7 @@ const SHORTEST_MASKED: usize = 3;
 pub(crate) struct Disclosure {
     is_shown: bool,
     redacted: Arc<[Glob]>,
+    has_guarded_arguments: bool,
 }
 
 /// Who has written an error.
@@ -36,6 +37,7 @@ impl Disclosure {
         Self {
             is_shown: config.admin.as_ref().is_none_or(|admin| admin.has_arguments),
             redacted: audit::redacted(config),
+            has_guarded_arguments: config.guards.iter().any(|guard| guard.on_arguments),
         }
     }
 
@@ -46,16 +48,19 @@ impl Disclosure {
         Some(if is_whole { all.to_string() } else { shown.to_string() })
     }
 
+    /// Whether an error may quote these arguments freely, whoever has sent them.
+    pub fn hides_nothing_of(&self, arguments: Option<&Json>) -> bool {
+        let has_no_secret = |all: &Json| all.text().len() <= MAX_SEARCHED && self.hidden_in(all).is_empty();
+        !self.has_guarded_arguments && arguments.is_none_or(has_no_secret)
+    }
+
     /// The error without what is hidden of the arguments, or else a note on how to see it. `is_withheld` says that
     /// a guard may hide any of them.
     pub fn error(&self, text: &str, author: Author, arguments: Option<&Json>, is_withheld: bool) -> String {
         let is_searchable = arguments.is_none_or(|all| all.text().len() <= MAX_SEARCHED);
         let is_open = self.is_shown && !is_withheld && is_searchable;
         let mut text = format!("{text:.*}", 4 * MAX_ERROR);
-        let mut hidden = Vec::new();
-        if let Some(all) = arguments.filter(|_| is_open).and_then(|all| all.decode::<Value>().ok()) {
-            self.collect(&all, false, &mut hidden);
-        }
+        let mut hidden = arguments.filter(|_| is_open).map(|all| self.hidden_in(all)).unwrap_or_default();
         match author {
             Author::Upstream if !self.is_shown => {
                 return "The upstream's error is not kept, since it may quote the arguments. To see such errors, set \
@@ -80,6 +85,12 @@ impl Disclosure {
         }
         let masked = replace(&text, Detector::Secret.find(&text), MASK).map(|(masked, _)| masked);
         format!("{:.MAX_ERROR$}", masked.unwrap_or(text))
+    }
+
+    fn hidden_in(&self, arguments: &Json) -> Vec<String> {
+        let mut hidden = Vec::new();
+        arguments.decode().iter().for_each(|all| self.collect(all, false, &mut hidden));
+        hidden
     }
 
     /// Adds the values that are under a redacted key.

@@ -31,8 +31,24 @@ pub(crate) struct TaskRow {
     pub trace_id: Option<String>,
     pub progress: Option<Json>,
     pub is_error: bool,
-    /// The text of that error.
+    /// Why it has failed, or the text of its result's error.
     pub error: Option<String>,
+    /// Whether that error can quote nothing that the console hides.
+    #[serde(default)]
+    pub is_error_open: bool,
+}
+
+impl TaskRow {
+    pub fn has_failed(&self) -> bool {
+        self.is_error || self.status == TaskStatus::Failed
+    }
+
+    /// The status message of a task that has failed is its error, or repeats it.
+    pub fn fold_message(&mut self) {
+        if self.has_failed() {
+            self.error = self.error.take().or(self.message.take());
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -51,9 +67,29 @@ pub(crate) struct RemoteTasks {
 }
 
 impl From<TaskSummary> for TaskRow {
-    fn from(TaskSummary { task, tool, subject, tenant, trace_id, progress, is_error, error, .. }: TaskSummary) -> Self {
+    fn from(summary: TaskSummary) -> Self {
+        let TaskSummary {
+            task, tool, subject: principal, tenant, trace_id, progress, is_error, error, is_lost, ..
+        } = summary;
         let Task { task_id: id, status, status_message: message, created_at: created, .. } = task;
-        Self { id, status, message, created, tool, principal: subject, tenant, trace_id, progress, is_error, error }
+        let mut row = Self {
+            id,
+            status,
+            message,
+            created,
+            tool,
+            principal,
+            tenant,
+            trace_id,
+            progress,
+            is_error,
+            error,
+            is_error_open: false,
+        };
+        if !is_lost {
+            row.fold_message();
+        }
+        row
     }
 }
 
@@ -66,7 +102,7 @@ impl RemoteTasks {
         self.store.records().expect("`with_records` has seen to it")
     }
 
-    pub async fn add(&self, id: &str, tool: &str, context: &Context) -> Result<()> {
+    pub async fn add(&self, id: &str, tool: &str, context: &Context, is_error_open: bool) -> Result<()> {
         let Record { time, principal, tenant, .. } = Record::of(context.principal());
         let digest = |text: &str| hex::encode(&Sha256::digest(text)[..8]);
         let prefix = format!("{NOTES}{}/", digest(tenant.as_deref().unwrap_or_default()));
@@ -82,6 +118,7 @@ impl RemoteTasks {
             progress: None,
             is_error: false,
             error: None,
+            is_error_open,
             principal,
             tenant,
         };

@@ -15,6 +15,7 @@ use toolbus::{Context, ErrorKind, Json, Method, Object, Payload, Principal, Resu
 
 use super::{Operator, trial};
 use crate::api::admin::{AdminState, Answer, Refused, answer};
+use crate::pipeline::RUN_SCRIPT;
 use crate::policy::CONSOLE_ISSUER;
 use crate::telemetry::{Author, Record, RemoteTask, TaskRow};
 
@@ -49,6 +50,7 @@ async fn refresh(state: &AdminState, mut task: RemoteTask) -> Option<TaskRow> {
             row.status = shown.fields.get_str("status").map_or(before.clone(), |status| (&*status).into());
             row.message = shown.fields.get_str("statusMessage").map(|text| format!("{text:.1000}"));
             row.progress = shown.meta.get(meta::PROGRESS).filter(|it| it.text().len() < 2000).cloned();
+            row.fold_message();
             if row.status != before {
                 let _ = notes.save(&task).await;
             }
@@ -61,17 +63,29 @@ async fn refresh(state: &AdminState, mut task: RemoteTask) -> Option<TaskRow> {
     Some(task.row)
 }
 
+async fn read_stored(state: &AdminState, id: &str) -> Result<Option<TaskRow>> {
+    let Some(mut row) = state.tasks.summary(id).await?.map(TaskRow::from) else { return Ok(None) };
+    // A script's error quotes its code, and the errors of its calls.
+    if row.error.is_some()
+        && row.tool.as_deref() != Some(RUN_SCRIPT)
+        && let Some(params) = state.tasks.params(id).await?
+    {
+        row.is_error_open = state.telemetry.outputs().disclosure.hides_nothing_of(params.to_object()?.get("arguments"));
+    }
+    Ok(Some(row))
+}
+
 async fn stored(state: &AdminState, is_wanted: impl Fn(&TaskRow) -> bool) -> Result<Vec<TaskRow>> {
     let ids = state.tasks.latest_ids(state.endpoint.limits().max_tasks).await?;
     let mut known = state.known_tasks.0.lock().await;
     let is_due = |id: &&String| known.get(*id).is_none_or(|row| !row.status.is_final() && is_wanted(row));
-    let reading = Vec::from_iter(ids.iter().filter(is_due).map(|id| state.tasks.summary(id)));
+    let reading = Vec::from_iter(ids.iter().filter(is_due).map(|id| read_stored(state, id)));
     let mut read = stream::iter(reading).buffer_unordered(AT_ONCE);
     while let Some(outcome) = read.next().await {
         match outcome {
             // One whose key is gone must not hide the others.
             Err(error) if error.kind() == ErrorKind::Internal => {}
-            outcome => known.extend(outcome?.map(|summary| (summary.task.task_id.clone(), summary.into()))),
+            outcome => known.extend(outcome?.map(|row| (row.id.clone(), row))),
         }
     }
     *known = ids.iter().filter_map(|id| known.remove_entry(id)).collect();
@@ -81,7 +95,7 @@ async fn stored(state: &AdminState, is_wanted: impl Fn(&TaskRow) -> bool) -> Res
 fn has_status(row: &TaskRow, wanted: Option<&str>) -> bool {
     match wanted {
         Some("open") => !row.status.is_final(),
-        Some("failed") => row.is_error || row.status == TaskStatus::Failed,
+        Some("failed") => row.has_failed(),
         Some("completed") => !row.is_error && row.status == TaskStatus::Completed,
         Some("cancelled") => row.status == TaskStatus::Cancelled,
         _ => true,
@@ -114,7 +128,8 @@ pub(super) async fn list(State(state): State<Arc<AdminState>>, operator: Operato
 
     let (total, mut rows, outputs) = (rows.len(), page.of(rows), state.telemetry.outputs());
     for row in &mut rows {
-        row.error = row.error.as_ref().map(|text| outputs.disclosure.error(text, Author::Upstream, None, false));
+        row.error =
+            row.error.as_ref().map(|text| outputs.disclosure.error(text, Author::Upstream, None, !row.is_error_open));
     }
     answer(&json!({ "tasks": rows, "total": total }))
 }

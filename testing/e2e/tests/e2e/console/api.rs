@@ -102,3 +102,51 @@ async fn tasks_of_the_gateway_and_of_upstreams_are_listed_and_cancelled() {
         until_status(&task, TaskStatus::Cancelled).await;
     }
 }
+
+#[tokio::test]
+async fn the_error_of_a_task_does_not_give_away_hidden_arguments() {
+    /// Fails, with an error that quotes its arguments.
+    #[toolbus::tool(task)]
+    async fn log_in(is_internal: bool, user: String, password: Option<String>) -> toolbus::Result<()> {
+        let kind = if is_internal { ErrorKind::Internal } else { ErrorKind::Failed };
+        Err(toolbus::Error::new(kind, format!("refused {user} with {password:?}")))
+    }
+
+    let up = serve(Server::new("up", "1.0.0").tool(log_in)).await;
+    let upstreams = by_url("theirs", &up.url) + &by_url("ours", &up.url) + "[tools.\"ours/log_in\"]\ntask = true\n";
+    for has_arguments in [true, false] {
+        let people = people().replace("arguments = true", &format!("arguments = {has_arguments}"));
+        let console = Console::start(&format!("{upstreams}{people}")).await;
+        let ann = console.caller("ann").await;
+        for tool in ["theirs__log_in", "ours__log_in"] {
+            for (is_internal, password) in [(false, None), (false, Some("hunter2")), (true, Some("hunter2"))] {
+                let mut arguments = json!({ "is_internal": is_internal, "user": "carol" });
+                password.into_iter().for_each(|password| arguments["password"] = password.into());
+                let task = start(&ann, tool, arguments).await;
+                until_status(&task, if is_internal { TaskStatus::Failed } else { TaskStatus::Completed }).await;
+                let all = console.get("ida", "tasks?status=failed").await;
+                let row = all["tasks"].as_array().unwrap().iter().find(|row| row["id"] == task.id()).unwrap();
+                let is_open = has_arguments && password.is_none();
+                says(&row["error"], &[if is_open { "refused carol" } else { "is not kept" }]);
+                assert!(row["message"].is_null(), "{row}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_operator_of_a_tenant_learns_no_names_of_other_tenants_or_their_toolsets() {
+    let up = serve(sample("up")).await;
+    let console =
+        Console::start(&(by_url("up", &up.url) + &people().replace("some = ", "spare = [\"*/pay\"]\nsome = "))).await;
+    assert_eq!(console.get("oli", "session").await["toolsets"], json!(["all", "some", "spare"]));
+    assert_eq!(console.get("ida", "session").await["toolsets"], json!(["all", "spare"]));
+    for (new, refusal, other) in [
+        (json!({ "name": "ci", "toolsets": ["som"] }), "no toolset", "some"),
+        (json!({ "name": "ci", "tenant": "globe" }), "for other tenants", "globex"),
+    ] {
+        let request = Raw::new("POST", &format!("{}/keys", console.origin)).body(new);
+        let text = request.header("authorization", &format!("Bearer {}", key("ida"))).send().await.text().await;
+        assert!(text.contains(refusal) && !text.contains(other), "{text}");
+    }
+}
