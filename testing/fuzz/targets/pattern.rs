@@ -25,6 +25,10 @@ fn matches(pattern: &str, text: &str) -> Option<bool> {
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let Some((pattern, text)) = input.split_once('\n') else { return };
     let Some(usual) = matches(pattern, text) else { return };
+    // What JavaScript cannot read, such as `a?{2}`, has no right answer.
+    if regress::Regex::new(pattern).is_err() {
+        return;
+    }
     // Only the backtracking engine can look ahead.
     assert!(matches(&format!("(?=)(?:{pattern})"), text).is_none_or(|other| other == usual), "{pattern} on {text:?}");
 });
