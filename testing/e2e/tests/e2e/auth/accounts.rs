@@ -306,3 +306,17 @@ async fn v2_a_stored_sign_in_and_account_open_with_the_stores_key_file() {
     let ada = client(MODERN).connect(bearing(&rig.url, ids["access_token"].as_str().unwrap())).await.unwrap();
     assert_eq!(text(&ada, "up__one").await, "TOKEN OF ADA");
 }
+
+#[tokio::test]
+async fn a_token_that_is_not_one_plain_line_is_refused_and_signing_out_closes_the_pages() {
+    let rig = gateway_at_known_url(&(with_keys() + &by_token(&service(true).await.url))).await;
+    let ann = client(LEGACY).connect(bearing(&rig.url, ANN)).await.unwrap();
+    let link = link(&ann, "up__one").await;
+    let browser = enter(&link, ANN, "good for ann").await;
+    for token in ["good", "good\r\nX-Other: 1"] {
+        says(browser.press(&browser.open(&link).await, "connect", &[("token", token)]).await.html, &["one line"]);
+    }
+    let list = format!("{}/connections", origin(&rig.url));
+    says(browser.press(&browser.open(&list).await, "leave", &[]).await.html, &["signed out"]);
+    says(browser.open(&list).await.html, &["value=\"enter\""]);
+}

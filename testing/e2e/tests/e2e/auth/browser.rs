@@ -89,7 +89,14 @@ pub struct App {
 
 impl App {
     pub async fn register(url: &str, name: &str, method: &str) -> Self {
-        let client = json!({ "client_name": name, "redirect_uris": [REDIRECT], "token_endpoint_auth_method": method });
+        Self::register_as(
+            url,
+            json!({ "client_name": name, "redirect_uris": [REDIRECT], "token_endpoint_auth_method": method }),
+        )
+        .await
+    }
+
+    pub async fn register_as(url: &str, client: Value) -> Self {
         let registration = Raw::post(&format!("{}/oauth/register", origin(url)), client).send().await.json().await;
         Self { origin: origin(url).into(), registration }
     }

@@ -110,3 +110,33 @@ async fn the_gateway_terminates_tls() {
         assert_eq!(tool_names(&client).await, ["up__whoami", "up__write"]);
     }
 }
+
+#[tokio::test]
+async fn a_subscription_ends_when_a_reload_changes_who_its_caller_is_or_where_they_are() {
+    let (issuer, next, upstream) = (Issuer::start().await, Issuer::start().await, mock::mock(|_| None).await);
+    let config = format!(
+        "auth = {{ resource = \"URL\", issuer = {:?} }}\ntoolsets.all = [\"*\"]\nendpoints.small.toolsets = [\"all\"]
+        tenants.acme = {{ claims.sub = \"ada\", toolsets = [\"all\"] }}\n{}",
+        issuer.url,
+        by_url("up", &upstream.url)
+    );
+    for (old, new) in [("acme", "globex"), ("small", "large"), (&*issuer.url, &*next.url)] {
+        let rig = gateway_at_known_url(&config).await;
+        let listen = Raw::modern(&format!("{}/small", rig.url), "subscriptions/listen", json!({ "notifications": {} }));
+        let stream =
+            listen.header("authorization", &format!("Bearer {}", issuer.token(&rig.url, json!({})))).send().await;
+        rig.reload(&config.replace("URL", &rig.url).replace(old, new));
+        says(soon(stream.text()).await, &["acknowledged"]);
+    }
+}
+
+#[tokio::test]
+async fn a_key_needs_the_scopes_that_auth_demands_of_everyone() {
+    let [full, bare] = ["full", "bare"].map(|name| format!("{name}-0123456789abcdef"));
+    let upstream = mock::mock(|_| None).await;
+    let keys = format!("keys.full = {{ key = {full:?}, scopes = [\"mcp\"] }}, keys.bare.key = {bare:?}");
+    let rig = gateway(&format!("auth = {{ scopes = [\"mcp\"], {keys} }}\n{}", by_url("up", &upstream.url))).await;
+    for (key, status) in [(full, 200), (bare, 403)] {
+        assert_eq!(raw_call(&rig.url, "up__one", &key).send().await.status, status);
+    }
+}

@@ -42,6 +42,8 @@ pub struct State {
     pub at_keyboard: Option<&'static str>,
     /// What ID tokens say of each person. With a null, they have left.
     pub people: HashMap<&'static str, Value>,
+    /// What `/userinfo` answers. Without it, that refuses the token.
+    pub user_info: Option<Value>,
     /// The person and the nonce of each code or refresh token.
     owners: HashMap<String, (&'static str, Option<String>)>,
 }
@@ -126,6 +128,10 @@ impl State {
                 });
                 json!({ "keys": Vec::from_iter(keys) })
             }
+            "/userinfo" => match &self.user_info {
+                Some(claims) => claims.clone(),
+                None => return StatusCode::UNAUTHORIZED.into_response(),
+            },
             "/register" => json!({ "client_id": "registered" }),
             "/introspect" => self.opaque.get(&field("token")).cloned().unwrap_or(json!({ "active": false })),
             "/authorize" => {

@@ -3,7 +3,7 @@
 use toolbus::auth::{Credentials, Login};
 
 use super::browser::*;
-use super::issuer::Issuer;
+use super::issuer::{Issuer, now};
 use super::*;
 
 async fn start(more: &str) -> (Issuer, Rig, App) {
@@ -56,6 +56,8 @@ async fn a_request_that_is_not_as_registered_sends_the_browser_nowhere() {
         (("code_challenge_method", "plain"), "S256"),
         (("resource", "https://other.example.com/mcp"), "resource"),
         (("client_id", "nobody"), "not registered"),
+        (("state", &"x".repeat(2000)), "1024 bytes"),
+        (("scope", &"x".repeat(2000)), "1024 bytes"),
     ] {
         let page = Browser::default().open(&app.link(&[change])).await;
         assert!(page.status == 400 && page.html.contains(word), "{page:?}");
@@ -186,7 +188,9 @@ async fn a_client_can_be_named_by_its_document_and_use_any_port_on_loopback() {
 async fn the_provider_is_asked_only_for_scopes_that_the_config_names() {
     let (issuer, rig, app) = start("tools.\"up/one\".scopes = [\"write\"]").await;
     assert_eq!(status(&rig, access(&app.sign_in(&issuer, "ada", &[]).await)).await, 403);
+    assert_eq!(status(&rig, access(&app.sign_in(&issuer, "ada", &[("scope", "api://other/all")]).await)).await, 403);
     let tokens = app.sign_in(&issuer, "ada", &[("scope", "write api://other/all")]).await;
+    assert_eq!(tokens["scope"], "write");
     assert_eq!(issuer.state().last_sign_in["scope"], "email openid profile write");
     assert_eq!(status(&rig, access(&tokens)).await, 200);
 }
@@ -214,4 +218,77 @@ async fn a_wrong_secret_ends_no_sign_in_and_a_new_issuer_gets_no_old_token() {
         (401, &json!("invalid_grant"))
     );
     assert_eq!(next.count("refresh_token"), 0);
+}
+
+#[tokio::test]
+async fn only_its_own_application_refreshes_or_revokes_a_sign_in_and_only_with_the_real_token() {
+    let (issuer, rig, app) = start("").await;
+    let (tokens, other) = (app.sign_in(&issuer, "ada", &[]).await, App::register(&rig.url, "Other", "none").await);
+    let real = tokens["refresh_token"].as_str().unwrap();
+    let (session, digest) = real.rsplit_once('.').unwrap();
+    let of_next = format!("{}.2.{digest}", session.strip_suffix(".1").unwrap());
+    for (sender, token) in [(&other, real), (&app, &format!("{session}.made-up")), (&app, &of_next)] {
+        assert_eq!(sender.refresh(&json!({ "refresh_token": token })).await["error"], "invalid_grant");
+        sender.post("revoke", &[("token", token)]).await;
+    }
+    other.post("revoke", &[("token", access(&tokens))]).await;
+    let tokens = app.refresh(&tokens).await;
+    app.post("revoke", &[("token", tokens["refresh_token"].as_str().unwrap())]).await;
+    assert_eq!(status(&rig, access(&tokens)).await, 401);
+}
+
+#[tokio::test]
+async fn a_sign_in_for_one_endpoint_works_at_no_other() {
+    let (issuer, rig, app) = start("endpoints = { a.upstream = \"up\", b.upstream = \"up\" }").await;
+    let [a, b] = ["a", "b"].map(|name| format!("{}/{name}", rig.url));
+    let code = app.code(&[("resource", &a)]).await;
+    assert_eq!(app.redeem(&code, &[("resource", &b)]).await["error"], "invalid_target");
+    let (narrow, wide) = (app.redeem(&code, &[]).await, app.sign_in(&issuer, "ada", &[]).await);
+    for (tokens, url, expected) in [(&narrow, &a, 200), (&narrow, &b, 401), (&narrow, &rig.url, 401), (&wide, &b, 200)]
+    {
+        assert_eq!(raw_call(url, "one", access(tokens)).send().await.status, expected, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn nobody_is_signed_in_by_an_id_token_of_another_sign_in_application_or_person() {
+    let issuer = Issuer::start().await;
+    issuer.state().metadata = json!({ "userinfo_endpoint": format!("{}/userinfo", issuer.url) });
+    let rig = gateway_at_known_url(&with_login(&issuer)).await;
+    let (app, browser) = (App::register(&rig.url, "App", "none").await, Browser::default());
+    let sign_in = async |of_id_token: Value, subject: &str| {
+        issuer.state().people.insert("ada", of_id_token);
+        issuer.state().user_info = Some(json!({ "sub": subject }));
+        browser.press(&browser.open(&app.link(&[])).await, "allow", &[]).await
+    };
+    for fault in [json!({ "nonce": "another" }), json!({ "aud": "another" }), json!({ "exp": now() - 600 })] {
+        assert_eq!(sign_in(fault.clone(), "ada").await.param("error"), "server_error", "{fault}");
+    }
+    assert_eq!(sign_in(json!({}), "eve").await.param("error"), "server_error");
+    access(&app.redeem(&sign_in(json!({}), "ada").await.param("code"), &[]).await);
+}
+
+#[tokio::test]
+async fn the_providers_refusal_reaches_the_application_and_our_own_pages_lead_only_to_a_path() {
+    let (issuer, rig, app) = start("").await;
+    let browser = Browser::default();
+    let state =
+        browser.press_until(&browser.open(&app.link(&[])).await, "allow", &[], &issuer.url).await.param("state");
+    let at = |path: &str, query: &[(&str, &str)]| format!("{}/oauth/{path}?{}", origin(&rig.url), form(query));
+    let refused = browser.open(&at("callback", &[("state", &state), ("error", "access_denied")])).await;
+    assert_eq!(refused.param("error"), "access_denied");
+    says(browser.open(&at("login", &[("next", "elsewhere")])).await.html, &["must be a path"]);
+}
+
+#[tokio::test]
+async fn a_sign_in_that_one_replica_has_revoked_ends_at_the_other() {
+    let (issuer, folder) = (Issuer::start().await, tempfile::tempdir().unwrap());
+    let config = format!("store = \"sqlite://{}/store.db\"\n{}", folder.path().display(), with_login(&issuer));
+    let first = gateway_at_known_url(&config).await;
+    let second = gateway(&config.replace("URL", &first.url)).await;
+    let app = App::register(&first.url, "App", "none").await;
+    let tokens = app.sign_in(&issuer, "ada", &[]).await;
+    assert_ne!(status(&second, access(&tokens)).await, 401);
+    app.post("revoke", &[("token", access(&tokens))]).await;
+    eventually(async || status(&second, access(&tokens)).await == 401).await;
 }

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 mod admins;
+mod applications;
 mod at_rest;
 pub mod browser;
 mod client;

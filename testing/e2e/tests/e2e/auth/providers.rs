@@ -160,13 +160,15 @@ async fn github_names_a_person_by_its_api_and_its_rate_limit_ends_no_sign_in() {
         let query = BTreeMap::from_iter(url::form_urlencoded::parse(query.as_ref().unwrap().as_bytes()).into_owned());
         axum::response::Redirect::to(&format!("{}?code=1&state={}", query["redirect_uri"], query["state"]))
     });
+    let user = Arc::new(parking_lot::Mutex::new((http::StatusCode::OK, r#"{"id":7,"login":"ada","email":null}"#)));
+    let named = user.clone();
     let github = axum::Router::new()
         .route("/login/oauth/authorize", get(back))
         .route(
             "/login/oauth/access_token",
             post(r#"{"access_token":"gho_1","token_type":"bearer","scope":"read:org,read:user"}"#),
         )
-        .route("/api/v3/user", get(r#"{"id":7,"login":"ada","email":null}"#))
+        .route("/api/v3/user", get(move || std::future::ready(*named.lock())))
         .route("/api/v3/user/orgs", get(move || std::future::ready(*listed.lock())));
     let login = Login::new(Credentials::secret("toolbus", "hush-hush")).claim("orgs", "acme");
     let github = serve_app(github).await;
@@ -180,6 +182,11 @@ async fn github_names_a_person_by_its_api_and_its_rate_limit_ends_no_sign_in() {
     *orgs.lock() = (http::StatusCode::FORBIDDEN, r#"{"message":"API rate limit exceeded"}"#);
     assert_eq!(app.refresh(&tokens).await["error"], "temporarily_unavailable");
     *orgs.lock() = (http::StatusCode::OK, "[]");
+    assert_eq!(app.refresh(&tokens).await["error"], "invalid_grant");
+
+    *orgs.lock() = (http::StatusCode::OK, r#"[{"login":"acme"}]"#);
+    let tokens = app.redeem(&app.code(&[]).await, &[]).await;
+    *user.lock() = (http::StatusCode::UNAUTHORIZED, r#"{"message":"Bad credentials"}"#);
     assert_eq!(app.refresh(&tokens).await["error"], "invalid_grant");
 }
 

@@ -26,6 +26,8 @@ async fn a_bad_token_is_refused_and_the_log_says_why_without_it() {
         // The headers are {"alg":"none"} and {"alg":"HS256"}.
         (format!("eyJhbGciOiJub25lIn0.{claims}."), "it is unsigned"),
         (format!("eyJhbGciOiJIUzI1NiJ9.{claims}.AAAA"), "its algorithm HS256"),
+        // This one is {"alg":"ES256","crit":["x"]}.
+        (format!("eyJhbGciOiJFUzI1NiIsImNyaXQiOlsieCJdfQ.{claims}.AAAA"), "its algorithm ES256, or an extension"),
         ("not-a-token-of-anyone".into(), "neither a known API key nor a JWT"),
     ] {
         let reply = raw_call(&url, "whoami", &token).send().await;
@@ -35,6 +37,8 @@ async fn a_bad_token_is_refused_and_the_log_says_why_without_it() {
         assert_eq!(logged(&token), [""; 0]);
     }
     assert_eq!((status(&url, &good).await, other.count("/keys")), (200, 0));
+    // The issuer's clock may be a little ahead.
+    assert_eq!(status(&url, &issuer.token(&url, json!({ "nbf": now() + 2 }))).await, 200);
 }
 
 #[tokio::test]
@@ -116,10 +120,26 @@ async fn an_opaque_token_is_checked_by_introspection_and_remembered() {
     for (token, audience) in [("ours", &*url), ("theirs", "https://other.example")] {
         issuer.state().opaque.insert(token.into(), json!({ "active": true, "sub": "ada", "aud": audience }));
     }
-    for (token, expected) in [("ours", 200), ("ours", 200), ("theirs", 401), ("revoked", 401)] {
+    for (token, is_active, kind) in [("inactive", false, "access_token"), ("refresh", true, "refresh_token")] {
+        let answer = json!({ "active": is_active, "token_type": kind, "sub": "ada", "aud": url });
+        issuer.state().opaque.insert(token.into(), answer);
+    }
+    for (token, expected) in
+        [("ours", 200), ("ours", 200), ("theirs", 401), ("revoked", 401), ("inactive", 401), ("refresh", 401)]
+    {
         assert_eq!(status(&url, token).await, expected, "{token}");
     }
-    assert_eq!(issuer.count("/introspect"), 3);
+    assert_eq!(issuer.count("/introspect"), 5);
     issuer.state().is_down = true;
     assert_eq!((status(&url, "ours").await, status(&url, "unseen").await), (200, 503));
+}
+
+#[test]
+fn a_request_with_two_tokens_or_a_huge_one_has_none() {
+    let read = |values: &[&str]| {
+        let headers = values.iter().map(|value| (http::header::AUTHORIZATION, value.parse().unwrap())).collect();
+        toolbus::auth::bearer(&headers).ok().map(String::from)
+    };
+    assert_eq!(read(&["Bearer a"]).as_deref(), Some("a"));
+    assert_eq!([read(&["Bearer a", "Bearer b"]), read(&[&format!("Bearer {}", "a".repeat(1 << 20))])], [None, None]);
 }

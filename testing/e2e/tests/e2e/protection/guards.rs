@@ -81,10 +81,9 @@ async fn arguments_are_guarded_before_the_rules_and_without_the_fixed_ones() {
 async fn a_path_takes_a_value_out_of_the_data_and_of_every_copy() {
     let guard = "guards = [{ paths = { pay = \"$.staff[*].pay\", home = \"$..home\" } }]\n";
     let rig = gateway(&(guard.to_owned() + &by_url("up", &mirror().await.url))).await;
-    let data =
-        json!({ "staff": [{ "name": "Ann", "pay": 91_500, "home": { "street": "12 Elm Road" } }], "pay": "monthly" });
-    let blocks =
-        [data.to_string(), "Ann of 12 Elm Road gets 91500.".into()].map(|text| json!({ "type": "text", "text": text }));
+    let data = json!({ "staff": [{ "name": "Ann", "pay": 91_500, "home": { "street": "12 Elm Road", "is_own": true } }], "pay": "monthly" });
+    let blocks = [data.to_string(), "Ann of 12 Elm Road gets 91500, not 915001 or 191500. That is true.".into()]
+        .map(|text| json!({ "type": "text", "text": text }));
     let result = rig
         .connect(MODERN)
         .await
@@ -97,7 +96,7 @@ async fn a_path_takes_a_value_out_of_the_data_and_of_every_copy() {
     );
     assert_eq!(result["structuredContent"], expected);
     assert_eq!(serde_json::from_str::<Value>(result["content"][0]["text"].as_str().unwrap()).unwrap(), expected);
-    assert_eq!(result["content"][1]["text"], "Ann of [redacted] gets [redacted].");
+    assert_eq!(result["content"][1]["text"], "Ann of [redacted] gets [redacted], not 915001 or 191500. That is true.");
 }
 
 #[tokio::test]
