@@ -1,5 +1,6 @@
 //! Each stage, their order, and calls that are dropped on the way.
 
+mod consent;
 mod dropping;
 mod order;
 mod stages;
@@ -70,7 +71,8 @@ struct Rig {
 }
 
 fn config(more: &str) -> Config {
-    Config::parse(&format!("{CONFIG}{more}"), "toolbus.toml", |_| None).unwrap()
+    Config::parse(&format!("{CONFIG}{more}"), "toolbus.toml", |name| (name == "ACCOUNT").then(|| "ours".into()))
+        .unwrap()
 }
 
 impl Rig {

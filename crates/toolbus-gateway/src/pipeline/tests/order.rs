@@ -201,3 +201,13 @@ async fn a_hooks_panic_or_stray_error_tells_the_caller_only_whether_the_call_has
         [told.into(), format!("the call has run, but its result is withheld: {told}")]
     );
 }
+
+#[tokio::test]
+async fn a_quota_counts_the_steps_of_a_composite_and_not_the_composite() {
+    let composite = "[composites.all]\ndescription = \"All\"\noutput = \"steps.a\"\nsteps.a = { tool = \"up/pay\", args.amount = \"1\" }";
+    let rig = Rig::new(&format!("quota = \"2/month\"\n{composite}")).await;
+    for _ in 0..2 {
+        rig.call("all", json!({})).await.unwrap();
+    }
+    says(rig.call("all", json!({})).await.unwrap_err(), "is used up");
+}

@@ -150,3 +150,23 @@ async fn the_operator_of_a_tenant_learns_no_names_of_other_tenants_or_their_tool
         assert!(text.contains(refusal) && !text.contains(other), "{text}");
     }
 }
+
+#[tokio::test]
+async fn a_trial_that_waits_for_approval_runs_only_if_its_caller_is_still_an_operator_there() {
+    let served = serve(sample("sample")).await;
+    let config =
+        format!("rules = [{{ effect = \"approve\", role = \"finance\" }}]\n{}{}", by_url("up", &served.url), people());
+    for (tenant, is_refused) in [("acme", false), ("globex", true)] {
+        let console = Console::start(&config).await;
+        let trial = console.request("ida", "POST", "trial?method=tools/call&tenant=acme");
+        says(trial.body(json!({ "name": "up__whoami" })).send().await.text().await, &["taskId"]);
+        eventually(async || console.get("cat", "approvals").await["total"] == 1).await;
+        console.rig.reload(&config.replace("tenants = [\"acme\"]", &format!("tenants = [{tenant:?}]")));
+        let id = console.get("cat", "approvals").await["approvals"][0]["id"].as_str().unwrap().to_owned();
+        let approve = Raw::post(&format!("{}/approvals/{id}/approve", console.origin), "{}");
+        assert_eq!(approve.header("authorization", &format!("Bearer {}", key("cat"))).send().await.status, 200);
+        let task = async || console.get("oli", "tasks").await["tasks"][0].clone();
+        eventually(async || task().await["status"] == "completed").await;
+        assert_eq!(task().await["error"].to_string().contains("no longer accepted"), is_refused);
+    }
+}

@@ -100,3 +100,14 @@ async fn a_key_is_revoked_while_the_config_is_broken() {
     eventually(async || echo(&other.url, &key).send().await.status == 401).await;
     assert_eq!(echo(&other.url, ANN).send().await.status, 200);
 }
+
+#[tokio::test]
+async fn a_key_has_its_tenants_scopes_unless_it_names_its_own() {
+    let up = serve(sample("up")).await;
+    let scopes = "tenants.acme.scopes = [\"read\", \"echo\"]\ntools.\"up/echo\".scopes = [\"echo\"]";
+    let (_store, [only]) = replicas(&(company(&up.url) + scopes)).await;
+    for (name, scopes, expected) in [("usual", Value::Null, 200), ("narrow", json!(["read"]), 403)] {
+        let key = create(&only, OLI, json!({ "tenant": "acme", "name": name, "scopes": scopes })).await;
+        assert_eq!(status(&only, &key).await, expected, "{name}");
+    }
+}

@@ -67,3 +67,21 @@ async fn a_quota_holds_across_replicas_and_a_restart() {
     assert_eq!(passes(&later, "ada").await, 0);
     says(echo(&later.rig.url, GIL).send().await.text().await, &["\"hi\""]);
 }
+
+#[tokio::test]
+async fn a_replica_gives_back_its_unused_part_of_a_quota_when_it_is_idle_or_stops() {
+    let up = serve(sample("up")).await;
+    for is_stopped in [true, false] {
+        // Each takes 2% of what is left.
+        let (_store, [one, two]) = replicas(&(company(&up.url) + "tenants.acme.quota = \"150/month\"")).await;
+        let passes = async |replica: &Replica| echo(&replica.rig.url, ANN).send().await.text().await.contains("\"hi\"");
+        assert!(passes(&one).await);
+        if is_stopped {
+            one.rig.gateway.stop().await;
+        }
+        for _ in 1..150 {
+            eventually(async || passes(&two).await).await;
+        }
+        assert!(!passes(&two).await);
+    }
+}

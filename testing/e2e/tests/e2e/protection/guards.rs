@@ -162,3 +162,22 @@ fn a_guard_that_would_not_act_is_refused() {
         );
     }
 }
+
+#[tokio::test]
+async fn what_an_upstream_says_of_its_task_passes_the_guards_of_its_tool() {
+    const EMAIL: &str = "planted@example.com";
+    let failing = async || Err::<(), _>(Error::new(ErrorKind::Internal, format!("no {EMAIL}")));
+    let asking = async |ask: Ask| ask.confirm(format!("Use {EMAIL}?")).await.map(|()| "asked");
+    let server =
+        Server::new("up", "1").tool(ToolDef::new("fail", failing).task()).tool(ToolDef::new("ask", asking).task());
+    let served = serve(server).await;
+    let guard = "guards = [{ tools = [\"up/fail\", \"up/ask\"], redact = [\"email\"] }]\n";
+    let rig = gateway(&(guard.to_owned() + &by_url("up", &served.url))).await;
+    for (tool, status) in [("up__fail", "failed"), ("up__ask", "input_required")] {
+        let id = tasks::raw(&rig.url, "tools/call", json!({ "name": tool })).await["result"]["taskId"].clone();
+        let poll = async || tasks::raw(&rig.url, "tasks/get", json!({ "taskId": id })).await["result"].clone();
+        eventually(async || poll().await["status"] == status).await;
+        let shown = poll().await.to_string();
+        assert!(shown.contains("[redacted email]") && !shown.contains(EMAIL), "{shown}");
+    }
+}

@@ -181,3 +181,25 @@ async fn a_tenants_own_server_may_start_slowly_and_an_unset_key_holds_up_no_othe
     eventually(async || acme.call_tool("up__whoami", ()).await.is_ok()).await;
     assert!(acme.read_resource("sample://own").await.is_ok());
 }
+
+#[tokio::test]
+async fn a_folder_is_read_without_the_files_that_are_not_granted_and_is_cached_for_its_caller_alone() {
+    let upstream = mock::mock(|seen| match &*seen.method {
+        "initialize" => seen.result(json!({ "protocolVersion": "2025-11-25", "capabilities": { "resources": {} }, "serverInfo": { "name": "files", "version": "1" } })),
+        "resources/list" => seen.result(json!({ "resources": [{ "uri": "file:///docs", "name": "docs" }] })),
+        "resources/templates/list" => seen.result(json!({ "resourceTemplates": [] })),
+        "resources/read" => {
+            let contents = ["open", "secret"].map(|name| json!({ "uri": format!("file:///docs/{name}"), "text": name }));
+            seen.result(json!({ "contents": contents, "cacheScope": "public", "ttlMs": 1000 }))
+        }
+        _ => None,
+    })
+    .await;
+    let grant = tenant("acme", &[]).replace("tools = []", r#"resources = ["up/*", "!up/file:///docs/secret"]"#);
+    let rig = gateway(&(by_url("up", &upstream.url) + &grant)).await;
+    let read =
+        Raw::modern(&rig.url, "resources/read", json!({ "uri": "file:///docs" })).header("mcp-name", "file:///docs");
+    let result = &read.header("authorization", &format!("Bearer {}", key("acme"))).send().await.json().await["result"];
+    assert_eq!(result["contents"], json!([{ "uri": "file:///docs/open", "text": "open" }]));
+    assert_eq!(result["cacheScope"], "private");
+}

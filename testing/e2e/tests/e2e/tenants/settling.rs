@@ -101,3 +101,21 @@ async fn a_reload_that_finds_no_free_file_is_tried_again() {
     eventually(async || !runs(&gateway.url, "acme", "up__echo").await && !is_stale().await).await;
     says(scrape.send().await.text().await, &["toolbus_config_reloads_total{outcome=\"refused\"}"]);
 }
+
+#[tokio::test]
+async fn half_a_toolset_or_half_an_allow_rule_grants_nothing_more() {
+    let served = serve(sample("sample")).await;
+    let config = |patterns: &[&str], condition: &str| {
+        let rule = format!("[[rules]]\neffect = \"allow\"\ntools = [\"up/header\"]\n{condition}\n");
+        format!("store = \"memory\"\n{}{}{rule}", by_url("up", &served.url), tenant("acme", patterns))
+    };
+    let (_dir, path) = file("toolbus.toml", &config(&["up/*", "!up/env"], "when = \"args.name == 'B'\""));
+    let rig = watching(&path).await;
+    let which_run = async || [runs(&rig.url, "acme", "up__env").await, runs(&rig.url, "acme", "up__header").await];
+
+    // The new tenant shows that the file has been read.
+    fs::write(&path, config(&["up/*"], "") + &tenant("globex", &["up/*"])).unwrap();
+    eventually(async || runs(&rig.url, "globex", "up__echo").await).await;
+    assert_eq!(which_run().await, [false; 2]);
+    eventually(async || which_run().await == [true; 2]).await;
+}
