@@ -138,7 +138,9 @@ async fn a_call_that_finds_no_permit_costs_no_rate_and_is_recorded_with_its_tool
 #[tokio::test]
 async fn a_hook_sees_no_arguments_that_can_be_read_in_two_ways() {
     let rig = Rig::with("", noting).await;
-    says(rig.call("up__ask", json!({ "amount": 1, "Amount": 13 })).await.unwrap_err(), "only in case");
+    for other in ["Amount", "AMOUNT"] {
+        says(rig.call("up__ask", json!({ "amount": 1, other: 13 })).await.unwrap_err(), "only in case");
+    }
     assert_eq!(rig.log.take(), [""; 0]);
 }
 

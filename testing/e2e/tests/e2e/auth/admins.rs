@@ -19,6 +19,10 @@ async fn claims_name_approvers_and_none_approves_their_own_call() {
     .await;
     let (admin, app) =
         (rig.gateway.serve_admin().await.unwrap().unwrap(), App::register(&rig.url, "App", "none").await);
+    // The console's pages find the sign-in, and register, at their own origin.
+    let metadata = Raw::new("GET", &format!("{admin}/.well-known/oauth-protected-resource")).send().await.json().await;
+    assert_eq!(metadata["authorization_servers"], json!([origin(&rig.url)]));
+    assert!(App::register(&admin, "Console", "none").await.registration["client_id"].is_string());
     let as_admin = async |name| app.sign_in(&issuer, name, &[("resource", &admin)]).await;
     let (for_tools, ada, bob, eve) =
         (app.sign_in(&issuer, "ada", &[]).await, as_admin("ada").await, as_admin("bob").await, as_admin("eve").await);

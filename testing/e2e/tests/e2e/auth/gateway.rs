@@ -140,3 +140,17 @@ async fn a_key_needs_the_scopes_that_auth_demands_of_everyone() {
         assert_eq!(raw_call(&rig.url, "up__one", &key).send().await.status, status);
     }
 }
+
+#[tokio::test]
+async fn the_host_of_the_public_url_is_let_in_without_a_further_setting() {
+    let (key, resource) = ("key-0123456789abcdef", "https://mcp.example.com/mcp");
+    let rig = gateway(&format!("auth = {{ resource = {resource:?}, keys.ann.key = {key:?} }}")).await;
+    let server =
+        guarded_by(|_| ResourceServer::new(resource).api_key(key, Principal::new("ann")).build().unwrap()).await;
+    for url in [&rig.url, &server] {
+        let list = Raw::modern(url, "tools/list", json!({})).header("authorization", &format!("Bearer {key}"));
+        for (host, status) in [("mcp.example.com", 200), ("other.example.com", 403)] {
+            assert_eq!(list.header("host", host).send().await.status, status, "{host} at {url}");
+        }
+    }
+}

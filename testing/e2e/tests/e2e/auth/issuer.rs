@@ -93,6 +93,11 @@ impl State {
         ));
     }
 
+    pub fn replace_keys(&mut self) {
+        self.keys.clear();
+        self.add_key();
+    }
+
     fn sign(&self, audience: &str, changes: Value) -> String {
         let claims = changed(json!({ "iss": self.url, "aud": audience, "sub": "ada", "exp": now() + 600 }), &changes);
         let mut header = Header::new(Algorithm::ES256);

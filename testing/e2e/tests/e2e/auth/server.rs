@@ -143,3 +143,19 @@ fn a_request_with_two_tokens_or_a_huge_one_has_none() {
     assert_eq!(read(&["Bearer a"]).as_deref(), Some("a"));
     assert_eq!([read(&["Bearer a", "Bearer b"]), read(&[&format!("Bearer {}", "a".repeat(1 << 20))])], [None, None]);
 }
+
+#[tokio::test]
+async fn a_key_that_the_issuer_has_withdrawn_stops_working() {
+    let issuer = Issuer::start().await;
+    let url = guarded(|auth| auth.issuer(&issuer.url)).await;
+    // A token that has been checked is remembered, so each try takes a new one.
+    let mut tokens = Vec::from_iter((0..100).map(|id| issuer.token(&url, json!({ "jti": id.to_string() }))));
+    assert_eq!(status(&url, &tokens.pop().unwrap()).await, 200);
+    issuer.state().replace_keys();
+    tokio::time::pause();
+    tokio::time::advance(std::time::Duration::from_secs(601)).await;
+    tokio::time::resume();
+    status(&url, &tokens.pop().unwrap()).await;
+    eventually(async || issuer.count("/keys") == 2).await;
+    eventually(async || status(&url, &tokens.pop().unwrap()).await == 401).await;
+}

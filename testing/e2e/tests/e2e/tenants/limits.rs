@@ -115,3 +115,14 @@ async fn one_tenants_crashes_and_refusals_cost_no_other() {
     says(refusal(&rig, ("rough", "ann"), "up__journal").await.unwrap(), &["paused"]);
     assert!(refusal(&rig, ("calm", "ann"), "up__whoami").await.is_none());
 }
+
+#[tokio::test]
+async fn two_keys_without_names_are_two_callers() {
+    let upstream = mock::mock(|_| None).await;
+    let keys = tenant("acme", &["up/*"]).replace("keys = [", &format!("keys = [{:?}, ", key("other")));
+    let rig = gateway(&format!("{}{keys}principal_rate = \"1/h\"", by_url("up", &upstream.url))).await;
+    for (name, is_refused) in [("acme", false), ("other", false), ("acme", true)] {
+        let answer = raw_call(&rig, name, "up__one", json!({})).send().await.text().await;
+        assert_eq!(answer.contains("principal_rate"), is_refused, "{answer}");
+    }
+}
