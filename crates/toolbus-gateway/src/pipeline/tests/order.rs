@@ -2,6 +2,8 @@
 
 use super::*;
 
+const ONE_STEP: &str = "[composites.all]\ndescription = \"All\"\noutput = \"steps.a\"\nsteps.a = { tool = \"up/pay\", args.amount = \"1\" }";
+
 fn noting(builder: GatewayBuilder, log: Log) -> GatewayBuilder {
     let of_results = log.clone();
     let builder = builder.on_arguments(move |call, arguments| {
@@ -62,8 +64,7 @@ async fn rules_see_the_arguments_as_a_hook_has_left_them() {
 
 #[tokio::test]
 async fn steps_and_searches_pass_the_same_stages() {
-    let composite = "[composites.all]\ndescription = \"All\"\noutput = \"steps.a\"\nsteps.a = { tool = \"up/pay\", args.amount = \"1\" }";
-    let rig = Rig::with(&format!("search = true\n{composite}"), noting).await;
+    let rig = Rig::with(&format!("search = true\n{ONE_STEP}"), noting).await;
     rig.call("call_tool", json!({ "name": "all" })).await.unwrap();
     assert_eq!(rig.log.take(), ["arguments of all", "arguments of pay", "paid 1", "result of pay", "result of all"]);
     says(text(&rig.call("search_tools", json!({ "query": "pay" })).await.unwrap()), "up__pay");
@@ -206,8 +207,7 @@ async fn a_hooks_panic_or_stray_error_tells_the_caller_only_whether_the_call_has
 
 #[tokio::test]
 async fn a_quota_counts_the_steps_of_a_composite_and_not_the_composite() {
-    let composite = "[composites.all]\ndescription = \"All\"\noutput = \"steps.a\"\nsteps.a = { tool = \"up/pay\", args.amount = \"1\" }";
-    let rig = Rig::new(&format!("quota = \"2/month\"\n{composite}")).await;
+    let rig = Rig::new(&format!("quota = \"2/month\"\n{ONE_STEP}")).await;
     for _ in 0..2 {
         rig.call("all", json!({})).await.unwrap();
     }
