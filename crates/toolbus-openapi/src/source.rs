@@ -10,7 +10,7 @@ use http::{HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncReadExt;
-use toolbus_core::{Context, Error, ErrorKind, Result};
+use toolbus_core::{BoxFuture, Context, Error, ErrorKind, Result};
 use toolbus_http::{Fetched, Http};
 use url::{Position, Url};
 
@@ -92,41 +92,45 @@ impl OpenApi {
         })
     }
 
-    async fn try_load(&self) -> Result<Api, String> {
-        let root = match &self.location {
-            Location::Url(url) => Url::parse(url).map_err(|error| format!("its URL is malformed ({error})"))?,
-            Location::File(path) => {
-                let whole = std::path::absolute(path).ok().and_then(|path| Url::from_file_path(path).ok());
-                // Parsing the URL's text resolves `..`, as it does in references.
-                whole.and_then(|url| url.as_str().parse().ok()).ok_or("that is not a file's path")?
-            }
-            Location::Bytes(_) => Url::parse("file:///").map_err(|error| error.to_string())?,
-        };
-        let (etag, last) = {
-            let seen = self.state.0.lock();
-            (seen.etag.clone(), seen.api.clone())
-        };
-        let mut loader =
-            Loader { api: self, root, http: None, challenge: None, room: MAX_BYTES, stamps: Vec::new(), etag };
-        let files = loader.files().await;
-        self.state.0.lock().stamps = loader.stamps;
-        let Some((files, digest)) = files? else {
-            return last.map(|(_, api)| api).ok_or("the server answered 304 Not Modified".into());
-        };
-        let (settings, root, is_one_file) = (self.settings.clone(), loader.root, files.len() == 1);
-        let api = match last {
-            Some((same, api)) if same == digest => api,
-            last => {
-                let convert = move || {
-                    let converted = Document::with(&files, |document| convert::convert(document, &settings, &root))?;
-                    Ok(Api::new(converted, settings, last.as_ref().map(|(_, api)| api)))
-                };
-                blocking(convert).await?
-            }
-        };
-        let mut seen = self.state.0.lock();
-        (seen.api, seen.etag) = (Some((digest, api.clone())), loader.etag.filter(|_| is_one_file));
-        Ok(api)
+    /// Boxed, so that it is compiled here and not in each crate that loads a document.
+    fn try_load(&self) -> BoxFuture<'_, Result<Api, String>> {
+        Box::pin(async move {
+            let root = match &self.location {
+                Location::Url(url) => Url::parse(url).map_err(|error| format!("its URL is malformed ({error})"))?,
+                Location::File(path) => {
+                    let whole = std::path::absolute(path).ok().and_then(|path| Url::from_file_path(path).ok());
+                    // Parsing the URL's text resolves `..`, as it does in references.
+                    whole.and_then(|url| url.as_str().parse().ok()).ok_or("that is not a file's path")?
+                }
+                Location::Bytes(_) => Url::parse("file:///").map_err(|error| error.to_string())?,
+            };
+            let (etag, last) = {
+                let seen = self.state.0.lock();
+                (seen.etag.clone(), seen.api.clone())
+            };
+            let mut loader =
+                Loader { api: self, root, http: None, challenge: None, room: MAX_BYTES, stamps: Vec::new(), etag };
+            let files = loader.files().await;
+            self.state.0.lock().stamps = loader.stamps;
+            let Some((files, digest)) = files? else {
+                return last.map(|(_, api)| api).ok_or("the server answered 304 Not Modified".into());
+            };
+            let (settings, root, is_one_file) = (self.settings.clone(), loader.root, files.len() == 1);
+            let api = match last {
+                Some((same, api)) if same == digest => api,
+                last => {
+                    let convert = move || {
+                        let converted =
+                            Document::with(&files, |document| convert::convert(document, &settings, &root))?;
+                        Ok(Api::new(converted, settings, last.as_ref().map(|(_, api)| api)))
+                    };
+                    blocking(convert).await?
+                }
+            };
+            let mut seen = self.state.0.lock();
+            (seen.api, seen.etag) = (Some((digest, api.clone())), loader.etag.filter(|_| is_one_file));
+            Ok(api)
+        })
     }
 
     /// Waits until the document may have changed since the last load.

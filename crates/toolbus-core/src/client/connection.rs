@@ -190,32 +190,35 @@ impl Connection {
     pub(super) async fn link(&self) -> Result<Arc<Link>> {
         match self.inner.current() {
             Some(link) => Ok(link),
-            None => Box::pin(self.reopen()).await,
+            None => self.reopen().await,
         }
     }
 
-    async fn reopen(&self) -> Result<Arc<Link>> {
-        let mut attempts = self.inner.attempts.clone().lock_owned().await;
-        if let Some(link) = self.inner.current() {
-            return Ok(link);
-        }
-        if self.is_closed() {
-            return Err(closed());
-        }
-        let lost = self.inner.link.swap(None);
-        let mut patience = Duration::ZERO;
-        if let Some(link) = &lost {
-            let lasted = attempts.opened.elapsed();
-            attempts.fail(link.line.wire.closed().await, lasted);
-            patience = WORTH_WAITING;
-        }
-        match attempts.failure.clone() {
-            Some(failure) if attempts.due > Instant::now() + patience => Err(failure),
-            // A task of its own, so that a caller who gives up does not undo a slow start.
-            _ => tokio::spawn(self.inner.clone().open(attempts, lost).instrument(self.inner.span.clone()))
-                .await
-                .map_err(|_| closed())?,
-        }
+    /// Boxed, so that the handshakes are compiled here and not in each crate that has a client.
+    fn reopen(&self) -> BoxFuture<'_, Result<Arc<Link>>> {
+        Box::pin(async move {
+            let mut attempts = self.inner.attempts.clone().lock_owned().await;
+            if let Some(link) = self.inner.current() {
+                return Ok(link);
+            }
+            if self.is_closed() {
+                return Err(closed());
+            }
+            let lost = self.inner.link.swap(None);
+            let mut patience = Duration::ZERO;
+            if let Some(link) = &lost {
+                let lasted = attempts.opened.elapsed();
+                attempts.fail(link.line.wire.closed().await, lasted);
+                patience = WORTH_WAITING;
+            }
+            match attempts.failure.clone() {
+                Some(failure) if attempts.due > Instant::now() + patience => Err(failure),
+                // A task of its own, so that a caller who gives up does not undo a slow start.
+                _ => tokio::spawn(self.inner.clone().open(attempts, lost).instrument(self.inner.span.clone()))
+                    .await
+                    .map_err(|_| closed())?,
+            }
+        })
     }
 }
 

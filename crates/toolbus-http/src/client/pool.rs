@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
+use toolbus_core::BoxFuture;
 use tower_service::Service;
 
 use super::connector::{Connector, Stream};
@@ -83,7 +84,7 @@ impl Pool {
         let known = self.open.lock().lease();
         let lease = match known {
             Some(lease) => lease,
-            None => Box::pin(self.connect(request.uri().clone())).await.map_err(Failure::NoConnection)?,
+            None => self.connect(request.uri().clone()).await.map_err(Failure::NoConnection)?,
         };
         match lease {
             Lease::Http1(mut connection) => {
@@ -99,41 +100,46 @@ impl Pool {
                 };
                 Ok(response.map(|()| Body::Http1(ahead, rest)))
             }
-            Lease::Http2(sender, stream) => Box::pin(send_http2(sender, stream, request)).await,
+            Lease::Http2(sender, stream) => send_http2(sender, stream, request).await,
         }
     }
 
-    async fn connect(&self, target: http::Uri) -> Result<Lease, BoxError> {
-        let stream = self.connector.clone().call(target).await?;
-        if !stream.connected().is_negotiated_h2() {
-            return Ok(Lease::Http1(Box::new(http1::Connection::new(TokioIo::new(stream)))));
-        }
-        let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
-        let mut open = self.open.lock();
-        // Of the connections that a burst has opened, only those that it needs are kept.
-        if let Some(lease) = open.share() {
-            return Ok(lease);
-        }
-        tokio::spawn(connection);
-        let streams = Arc::new(Semaphore::new(STREAMS));
-        open.shared.push((sender.clone(), streams.clone(), Instant::now()));
-        open.keep_swept(&self.open);
-        Ok(Lease::Http2(sender, streams.try_acquire_owned()?))
+    /// Boxed, so that TLS and HTTP/2 are compiled here and not in each crate that sends a request.
+    fn connect(&self, target: http::Uri) -> BoxFuture<'_, Result<Lease, BoxError>> {
+        Box::pin(async move {
+            let stream = self.connector.clone().call(target).await?;
+            if !stream.connected().is_negotiated_h2() {
+                return Ok(Lease::Http1(Box::new(http1::Connection::new(TokioIo::new(stream)))));
+            }
+            let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+            let mut open = self.open.lock();
+            // Of the connections that a burst has opened, only those that it needs are kept.
+            if let Some(lease) = open.share() {
+                return Ok(lease);
+            }
+            tokio::spawn(connection);
+            let streams = Arc::new(Semaphore::new(STREAMS));
+            open.shared.push((sender.clone(), streams.clone(), Instant::now()));
+            open.keep_swept(&self.open);
+            Ok(Lease::Http2(sender, streams.try_acquire_owned()?))
+        })
     }
 }
 
-async fn send_http2(
+fn send_http2(
     mut sender: Http2,
     stream: OwnedSemaphorePermit,
     request: Request<Bytes>,
-) -> Result<Response<Body>, Failure> {
-    match sender.try_send_request(request.map(Full::new)).await {
-        Ok(response) => Ok(response.map(|body| Body::Http2 { body, _stream: stream })),
-        Err(error) if error.message().is_some() || network::was_not_processed(error.error()) => {
-            Err(Failure::Unread(error.into_error().into()))
+) -> BoxFuture<'static, Result<Response<Body>, Failure>> {
+    Box::pin(async move {
+        match sender.try_send_request(request.map(Full::new)).await {
+            Ok(response) => Ok(response.map(|body| Body::Http2 { body, _stream: stream })),
+            Err(error) if error.message().is_some() || network::was_not_processed(error.error()) => {
+                Err(Failure::Unread(error.into_error().into()))
+            }
+            Err(error) => Err(Failure::Broken(error.into_error().into())),
         }
-        Err(error) => Err(Failure::Broken(error.into_error().into())),
-    }
+    })
 }
 
 fn give_back(pool: &Arc<Mutex<Open>>, connection: Http1) {
