@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, TryFutureExt, select};
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use http::Version;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -19,6 +20,7 @@ use toolbus_core::{Error, ErrorKind, Result, termination};
 
 use super::HttpServer;
 use super::connections::{Connection, Connections, PAUSE};
+use super::handover::Handover;
 use super::socket::Socket;
 
 /// How long a connection may wait for a request. Load balancers commonly close theirs at 60 s,
@@ -185,9 +187,19 @@ impl Acceptor {
     }
 }
 
-async fn connection(
+pub(super) async fn connection(
     server: HttpServer,
-    stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    opened: Instant,
+    place: &Connection,
+) {
+    let socket = Handover::new(Socket::new(stream));
+    socket.clone().run(Box::pin(answer_requests(server, socket, opened, place))).await;
+}
+
+async fn answer_requests(
+    server: HttpServer,
+    socket: Handover<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>,
     opened: Instant,
     place: &Connection,
 ) {
@@ -199,11 +211,15 @@ async fn connection(
     builder.http2().max_send_buf_size(BUFFER);
     builder.http1().max_buf_size(BUFFER);
     let requests = AtomicU64::new(0);
-    let service = service_fn(|request| {
+    let service = service_fn(|request: http::Request<_>| {
         requests.fetch_add(1, Ordering::Relaxed);
-        server.clone().answer(request, Some(place.busy()))
+        let handover = (request.version() == Version::HTTP_11).then(|| socket.clone());
+        server.clone().answer(request, Some(place.busy())).map_ok(move |mut response| {
+            handover.iter().for_each(|handover| handover.offer(&mut response));
+            response
+        })
     });
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(Socket::new(stream)), service));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(socket.clone()), service));
     // hyper's own timeout covers only HTTP/1.1, only once it has seen the version, and sets a timer for each request.
     let idle = async {
         let mut seen = None;

@@ -5,6 +5,7 @@ mod auth;
 mod challenge;
 mod connections;
 mod guard;
+mod handover;
 mod legacy;
 mod listen;
 mod named;

@@ -47,7 +47,7 @@ pub(super) type Response = http::Response<Body>;
 /// ```
 pub struct Body {
     content: Content,
-    /// Its request counts as open for as long as it lives.
+    /// Its request counts as open for as long as it lives. The second permit is that of a stream that stays open.
     pub(super) open: Option<(Permit, Option<Permit>, Option<Busy>)>,
 }
 
@@ -59,6 +59,8 @@ enum Content {
     Parts(mpsc::Receiver<Bytes>, u64),
     /// The mutex only makes the body `Sync`.
     Events(mpsc::Receiver<Bytes>, Option<Counted>, Option<Mutex<BoxFuture<'static, ()>>>),
+    /// A stream that is written without hyper.
+    Taken,
 }
 
 struct Counted(Arc<AtomicUsize>);
@@ -78,6 +80,12 @@ impl Body {
                 None => end,
             }));
         }
+    }
+
+    /// Takes a stream that stays open with no call behind it, and leaves a body that never goes on.
+    pub(super) fn take_if_standing(&mut self) -> Option<Self> {
+        matches!(self, Self { content: Content::Events(..), open: Some((_, Some(_), _)) })
+            .then(|| std::mem::replace(self, Self { content: Content::Taken, open: None }))
     }
 
     /// Counts it among `streams` for as long as it lives, if it is one.
@@ -108,6 +116,7 @@ impl http_body::Body for Body {
                 }
                 events.poll_recv(cx)
             }
+            Content::Taken => Poll::Pending,
         };
         chunk.map(|chunk| chunk.map(|bytes| Ok(http_body::Frame::data(bytes))))
     }
@@ -120,7 +129,7 @@ impl http_body::Body for Body {
         match &self.content {
             Content::Whole(bytes) => SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64),
             Content::Parts(_, left) => SizeHint::with_exact(*left),
-            Content::Events(..) => SizeHint::default(),
+            Content::Events(..) | Content::Taken => SizeHint::default(),
         }
     }
 }

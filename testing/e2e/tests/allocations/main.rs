@@ -2,6 +2,9 @@
 
 mod growth;
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 use toolbus::prelude::*;
@@ -64,4 +67,33 @@ fn a_hop_with_a_key_a_rate_a_rule_and_metrics() {
     others.spawn(upstream.serve_until(std::future::pending()));
     let gateway = own.block_on(Gateway::start(Config::parse(&config, "toolbus.toml", |_| None).unwrap())).unwrap();
     assert_about(per_call(&own, &others, own.block_on(gateway.bind(Some("127.0.0.1:0"))).unwrap(), "up__echo"), 61);
+}
+
+#[test]
+fn an_idle_stream_keeps_no_buffers() {
+    const STREAMS: i64 = 100;
+    let (own, others) = (runtime(), Runtime::new().unwrap());
+    let listener = own.block_on(server());
+    let address = listener.url().split('/').nth(2).unwrap().to_owned();
+    own.spawn(listener.serve_until(std::future::pending()));
+    let meta = json!({
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    });
+    let params = json!({ "notifications": { "toolsListChanged": true }, "_meta": meta });
+    let body = json!({ "jsonrpc": "2.0", "id": 1, "method": "subscriptions/listen", "params": params }).to_string();
+    let request = format!(
+        "POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nmcp-method: subscriptions/listen\r\n\
+         mcp-protocol-version: 2026-07-28\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    let open = move |_| {
+        let mut socket = TcpStream::connect(&address).unwrap();
+        socket.write_all(request.as_bytes()).unwrap();
+        assert!(BufReader::new(&socket).lines().any(|line| line.unwrap().contains("acknowledged")));
+        socket
+    };
+    let (opening, mut held) = (others.spawn_blocking(|| Vec::from_iter((0..STREAMS).map(open))), Vec::new());
+    let each = allocation_counter::measure(|| held = own.block_on(opening).unwrap()).bytes_current / STREAMS;
+    assert!((4096..=14_000).contains(&each), "{each} bytes each");
 }
