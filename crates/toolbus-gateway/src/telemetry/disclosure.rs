@@ -50,17 +50,17 @@ impl Disclosure {
 
     /// Whether an error may quote these arguments freely, whoever has sent them.
     pub fn hides_nothing_of(&self, arguments: Option<&Json>) -> bool {
-        let has_no_secret = |all: &Json| all.text().len() <= MAX_SEARCHED && self.hidden_in(all).is_empty();
+        let has_no_secret = |all: &Json| self.hidden_in(all).is_some_and(|hidden| hidden.is_empty());
         !self.has_guarded_arguments && arguments.is_none_or(has_no_secret)
     }
 
     /// The error without what is hidden of the arguments, or else a note on how to see it. `is_withheld` says that
     /// a guard may hide any of them.
     pub fn error(&self, text: &str, author: Author, arguments: Option<&Json>, is_withheld: bool) -> String {
-        let is_searchable = arguments.is_none_or(|all| all.text().len() <= MAX_SEARCHED);
-        let is_open = self.is_shown && !is_withheld && is_searchable;
+        let may_quote = self.is_shown && !is_withheld;
+        let found = may_quote.then(|| arguments.map_or(Some(Vec::new()), |all| self.hidden_in(all))).flatten();
+        let (is_open, mut hidden) = (found.is_some(), found.unwrap_or_default());
         let mut text = format!("{text:.*}", 4 * MAX_ERROR);
-        let mut hidden = arguments.filter(|_| is_open).map(|all| self.hidden_in(all)).unwrap_or_default();
         match author {
             Author::Upstream if !self.is_shown => {
                 return "The upstream's error is not kept, since it may quote the arguments. To see such errors, set \
@@ -87,10 +87,12 @@ impl Disclosure {
         format!("{:.MAX_ERROR$}", masked.unwrap_or(text))
     }
 
-    fn hidden_in(&self, arguments: &Json) -> Vec<String> {
+    /// `None` if the arguments cannot be searched, and so may hold anything.
+    fn hidden_in(&self, arguments: &Json) -> Option<Vec<String>> {
+        let all = (arguments.text().len() <= MAX_SEARCHED).then(|| arguments.decode())?.ok()?;
         let mut hidden = Vec::new();
-        arguments.decode().iter().for_each(|all| self.collect(all, false, &mut hidden));
-        hidden
+        self.collect(&all, false, &mut hidden);
+        Some(hidden)
     }
 
     /// Adds the values that are under a redacted key.
@@ -102,11 +104,39 @@ impl Disclosure {
                 self.collect(member, is_hidden || self.redacted.iter().any(|it| it.matches(&key)), all);
             }),
             Value::String(text) if is_hidden => all.push(text.clone()),
-            Value::String(text) if text.trim_start().starts_with(['{', '[']) => {
+            Value::String(text) if text.trim_start().starts_with(['{', '[', '"']) => {
                 serde_json::from_str(text).iter().for_each(|inner| self.collect(inner, false, all));
             }
             Value::Number(number) if is_hidden => all.push(number.to_string()),
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn by_default() -> Disclosure {
+        Disclosure::of(&Config::parse("store = \"memory\"", "toolbus.toml", |_| None).unwrap())
+    }
+
+    #[test]
+    fn arguments_that_cannot_be_decoded_may_hold_a_secret() {
+        let disclosure = by_default();
+        for odd in [r#""\ud800""#, "1e999"] {
+            let all: Json = serde_json::from_str(&format!(r#"{{"password":"hunter2","note":{odd}}}"#)).unwrap();
+            assert!(!disclosure.hides_nothing_of(Some(&all)));
+            let upstream = disclosure.error("hunter2 is wrong", Author::Upstream, Some(&all), false);
+            assert!(upstream.starts_with("The upstream's error is not kept"), "{upstream}");
+            assert_eq!(disclosure.error("expected 4, got hunter2", Author::Gateway, Some(&all), false), "expected 4");
+        }
+    }
+
+    #[test]
+    fn a_secret_is_found_in_json_that_was_packed_into_a_string_twice() {
+        let once = Value::from(r#"{"password":"hunter2"}"#).to_string();
+        let all = serde_json::from_value(serde_json::json!({ "login": once })).unwrap();
+        assert_eq!(by_default().error("hunter2 is wrong", Author::Upstream, Some(&all), false), "[redacted] is wrong");
     }
 }
