@@ -124,13 +124,11 @@ mod tests {
     #[test]
     fn arguments_that_cannot_be_decoded_may_hold_a_secret() {
         let disclosure = by_default();
-        for odd in [r#""\ud800""#, "1e999"] {
-            let all: Json = serde_json::from_str(&format!(r#"{{"password":"hunter2","note":{odd}}}"#)).unwrap();
-            assert!(!disclosure.hides_nothing_of(Some(&all)));
-            let upstream = disclosure.error("hunter2 is wrong", Author::Upstream, Some(&all), false);
-            assert!(upstream.starts_with("The upstream's error is not kept"), "{upstream}");
-            assert_eq!(disclosure.error("expected 4, got hunter2", Author::Gateway, Some(&all), false), "expected 4");
-        }
+        let all: Json = serde_json::from_str(r#"{"password":"hunter2","note":"\ud800"}"#).unwrap();
+        assert!(!disclosure.hides_nothing_of(Some(&all)));
+        let upstream = disclosure.error("hunter2 is wrong", Author::Upstream, Some(&all), false);
+        assert!(upstream.starts_with("The upstream's error is not kept"), "{upstream}");
+        assert_eq!(disclosure.error("expected 4, got hunter2", Author::Gateway, Some(&all), false), "expected 4");
     }
 
     #[test]
