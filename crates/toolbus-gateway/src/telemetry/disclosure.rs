@@ -89,27 +89,21 @@ impl Disclosure {
 
     /// `None` if the arguments cannot be searched, and so may hold anything.
     fn hidden_in(&self, arguments: &Json) -> Option<Vec<String>> {
-        let all = (arguments.text().len() <= MAX_SEARCHED).then(|| arguments.decode())?.ok()?;
+        let mut all = (arguments.text().len() <= MAX_SEARCHED).then(|| arguments.decode())?.ok()?;
         let mut hidden = Vec::new();
-        self.collect(&all, false, &mut hidden);
+        audit::redact(&mut all, &self.redacted, &mut |value| collect(value, &mut hidden));
         Some(hidden)
     }
+}
 
-    /// Adds the values that are under a redacted key.
-    fn collect(&self, value: &Value, is_hidden: bool, all: &mut Vec<String>) {
-        match value {
-            Value::Array(items) => items.iter().for_each(|item| self.collect(item, is_hidden, all)),
-            Value::Object(members) => members.iter().for_each(|(key, member)| {
-                let key = key.to_lowercase();
-                self.collect(member, is_hidden || self.redacted.iter().any(|it| it.matches(&key)), all);
-            }),
-            Value::String(text) if is_hidden => all.push(text.clone()),
-            Value::String(text) if text.trim_start().starts_with(['{', '[', '"']) => {
-                serde_json::from_str(text).iter().for_each(|inner| self.collect(inner, false, all));
-            }
-            Value::Number(number) if is_hidden => all.push(number.to_string()),
-            _ => {}
-        }
+/// Adds the strings and numbers in a value.
+fn collect(value: Value, all: &mut Vec<String>) {
+    match value {
+        Value::Array(items) => items.into_iter().for_each(|item| collect(item, all)),
+        Value::Object(members) => members.into_values().for_each(|member| collect(member, all)),
+        Value::String(text) => all.push(text),
+        Value::Number(number) => all.push(number.to_string()),
+        _ => {}
     }
 }
 

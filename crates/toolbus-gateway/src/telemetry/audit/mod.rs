@@ -223,17 +223,18 @@ pub(super) fn disclosed(arguments: &Json, patterns: &[Glob], limit: usize) -> Va
     let size = arguments.text().len();
     let value = (size <= limit).then(|| arguments.decode().ok()).flatten();
     let mut value = value.unwrap_or_else(|| format!("[{size} bytes]").into());
-    redact(&mut value, patterns);
+    redact(&mut value, patterns, &mut drop);
     value
 }
 
-fn redact(value: &mut Value, patterns: &[Glob]) {
+/// Replaces the values whose keys fit a pattern, and gives each to `removed`.
+pub(super) fn redact(value: &mut Value, patterns: &[Glob], removed: &mut impl FnMut(Value)) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| redact(item, patterns)),
+        Value::Array(items) => items.iter_mut().for_each(|item| redact(item, patterns, removed)),
         // Validation unpacks JSON that a model has put into a string.
         Value::String(text) if text.trim_start().starts_with(['{', '[', '"']) => {
             if let Ok(mut inner) = serde_json::from_str(text) {
-                redact(&mut inner, patterns);
+                redact(&mut inner, patterns, removed);
                 *text = inner.to_string();
             }
         }
@@ -241,8 +242,8 @@ fn redact(value: &mut Value, patterns: &[Glob]) {
             for (key, member) in members {
                 let key = key.to_lowercase();
                 match patterns.iter().any(|pattern| pattern.matches(&key)) {
-                    true => *member = "[redacted]".into(),
-                    false => redact(member, patterns),
+                    true => removed(std::mem::replace(member, "[redacted]".into())),
+                    false => redact(member, patterns, removed),
                 }
             }
         }
